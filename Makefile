@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test quick lint bench
+
+demo: .venv/ready
+	$(BIN)/cdc demo
+
+test: .venv/ready
+	$(BIN)/pytest -n 2 --dist worksteal
+
+quick: .venv/ready
+	$(BIN)/pytest -n 2 --dist worksteal -x -m "not slow"
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

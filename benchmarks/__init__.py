@@ -1,0 +1,1 @@
+"""Benchmarks. Each checks its result against the source before its time counts."""

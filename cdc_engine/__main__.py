@@ -1,0 +1,3 @@
+from cdc_engine.cli.main import main
+
+main()

@@ -1,0 +1,114 @@
+"""What travels from a connector to staging: table schemas, rows and batches of changes.
+
+Times are microseconds since 1970-01-01 UTC.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+NUMBER = "NUMBER"
+"""The type of a decimal with no declared size. Values travel as plain digits, and staging picks the scale."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """`type` is a SQL type as DuckDB spells it, or `NUMBER`.
+
+    Values travel in the matching Arrow type, or as text that casts to it exactly. The largest value
+    of a date or timestamp, and its negation, stand for infinity.
+    """
+
+    name: str
+    type: str
+    id: str = ""
+    """Stays the same when the column is renamed. Empty where the source has no such thing."""
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    """A source table. Whenever any field differs from what was staged, the table is read again."""
+
+    name: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...]
+    """Unique after every single change, and never NULL. Empty for a table that is a bag of rows."""
+    capture: Literal["log", "compare"] = "log"
+    id: str = ""
+    """Changes when the table is replaced by another of the same name, which voids the columns' ids."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON for the connector's own use: what it needs to decode the table, and to notice DDL."""
+    notices: tuple[str, ...] = ()
+    """Told to the user at each start."""
+
+
+class Stray(NamedTuple):
+    """A value that its column's type cannot hold. The row carries NULL in its place."""
+
+    row: int
+    column: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: pa.Table
+    """One column for each of the schema's, in its order."""
+    strays: Sequence[Stray] = ()
+
+
+class Op(IntEnum):
+    INSERT = 0
+    """The key did not exist just before."""
+    UPDATE = 1
+    """The key's row from now on, whether or not it existed. Only for tables with a key."""
+    DELETE = 2
+    """Needs only the key's columns; for a table without a key, all columns."""
+    MOVE = 3
+    """The new row of an update that changed the key. It directly follows the DELETE of the old row."""
+    TRUNCATE = 4
+    """Every row goes. The values are ignored."""
+
+
+@dataclass(frozen=True)
+class TableChanges:
+    """One table's changes, in source order. The vectors have one element per row."""
+
+    rows: Rows
+    ops: NDArray[np.int8]
+    transactions: NDArray[np.int64]
+    """Indexes into the batch's `commit_times` and `commit_positions`."""
+    absent: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """Per column, the rows whose value did not change and was not sent."""
+
+
+class Position(NamedTuple):
+    """A transaction boundary in a source's log. Only the connector understands it."""
+
+    offset: str
+    server: str
+    """Tells this log from that of another server."""
+
+
+@dataclass(frozen=True)
+class ChangeBatch:
+    """Consecutive transactions of one source.
+
+    A batch without a position ends inside a transaction, which goes on as the first transaction of
+    the next batch. Staging holds such batches back until one with a position completes them.
+    """
+
+    tables: Mapping[str, TableChanges]
+    commit_times: NDArray[np.int64]
+    commit_positions: pa.Array
+    """Text, which becomes `_position` in the history."""
+    position: Position | None
+    source_time: int
+    """How far the source's clock had got at `position`."""
+    lost: frozenset[str] = frozenset()
+    """Tables that can be followed no further. They get no more changes until they are read again."""

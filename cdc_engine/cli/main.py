@@ -1,0 +1,191 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` appears at once."""
+
+import json
+import logging
+import os
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cdc_engine.errors import CdcError, ConfigError
+
+if TYPE_CHECKING:
+    from cdc_engine.runtime.pipeline import Pipeline
+
+app = typer.Typer(
+    help="Replicate databases into bi-temporal history and a live star schema. Try `cdc demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The project file.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log every batch and every model update.")]
+DEFAULT = Path("cdc.yaml")
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"cdc-engine {version('cdc-engine')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None: ...
+
+
+@app.command()
+def demo(config: Annotated[Path, typer.Option("--config", "-c", hidden=True)] = DEFAULT) -> None:
+    """Watch a small shop on a throwaway PostgreSQL reach a star. Ends by itself."""
+    from cdc_engine.cli.output import print_table
+    from cdc_engine.demo.tour import tour
+    from cdc_engine.runtime.logs import configure_logs
+
+    configure_logs(logging.WARNING)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    tour(print_table)
+
+
+@app.command()
+def snapshot(
+    config: Config = DEFAULT,
+    table: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE.TABLE", help="Read this table again, and record what differs."),
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Load the tables once, build the models, and exit."""
+    from cdc_engine.cli.progress import progress_bars
+
+    with progress_bars() as progress:
+        _stoppable(config, verbose).snapshot(table or (), progress=progress)
+
+
+@app.command()
+def run(
+    config: Config = DEFAULT,
+    once: Annotated[bool, typer.Option("--once", help="Take what was committed before now, then exit.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Replicate, and keep the models current. Loads first where that is needed."""
+    from cdc_engine.cli.progress import progress_bars
+
+    with progress_bars() as progress:
+        _stoppable(config, verbose).run(once, progress=progress)
+
+
+@app.command()
+def rebuild(
+    models: Annotated[
+        list[str] | None, typer.Argument(metavar="[MODEL]...", help="All models, if none is named.")
+    ] = None,
+    config: Config = DEFAULT,
+    verbose: Verbose = False,
+) -> None:
+    """Compute models and their dependants anew, history included, from staging alone."""
+    _stoppable(config, verbose).rebuild(models or ())
+
+
+@app.command()
+def query(
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT.")],
+    config: Config = DEFAULT,
+    as_of: Annotated[str | None, typer.Option(metavar="TIME", help="Read staged tables as they were then.")] = None,
+    known_at: Annotated[
+        str | None, typer.Option(metavar="TIME_OR_BATCH", help="Go by what the warehouse knew then.")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="`json` is an array of objects.")] = Format.table,
+) -> None:
+    """Run read-only SQL on the warehouse, beside a running replicator too."""
+    from cdc_engine.cli import output
+
+    pipeline = _pipeline(config)
+    result = pipeline.query(sql, as_of=as_of, known_at=known_at)
+    printer = {
+        Format.table: output.print_table,
+        Format.csv: output.print_csv,
+        Format.json: output.print_json,
+    }[format]
+    printer(result, pipeline.project.timezone)
+
+
+@app.command()
+def status(
+    config: Config = DEFAULT, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """Show the state, position, lag, rows and rejects of every table and model."""
+    from cdc_engine.cli.status import print_status
+
+    found = _pipeline(config).status()
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        print_status(found)
+    if any(source["problem"] for source in found["sources"]) or any(m["state"] == "failed" for m in found["models"]):
+        raise typer.Exit(1)
+
+
+@app.command()
+def teardown(config: Config = DEFAULT, yes: Annotated[bool, typer.Option("--yes", help="Go ahead.")] = False) -> None:
+    """Remove what the engine made on the sources. The warehouse stays."""
+    pipeline = _pipeline(config)
+    if not yes:
+        names = ", ".join(map(pipeline.project.object_name, pipeline.project.sources))
+        raise ConfigError(
+            f"This would remove {names} from the sources. A later run then misses the changes in between.",
+            "Add --yes to go ahead.",
+        )
+    print("\n".join(f"Removed from {thing}" for thing in pipeline.teardown()) or "There was nothing to remove.")
+
+
+def _pipeline(config: Path, verbose: bool = False) -> "Pipeline":
+    from cdc_engine.runtime.logs import configure_logs
+    from cdc_engine.runtime.pipeline import Pipeline
+
+    configure_logs(logging.DEBUG if verbose else logging.INFO)
+    return Pipeline.from_file(config)
+
+
+def _stoppable(config: Path, verbose: bool) -> "Pipeline":
+    # Until there is a pipeline to stop, a signal is only noted.
+    asked: list[int] = []
+    _on_stop_signals(lambda number, _: asked.append(number))
+    pipeline = _pipeline(config, verbose)
+    _on_stop_signals(lambda *_: pipeline.stop())
+    if asked:
+        pipeline.stop()
+    return pipeline
+
+
+def _on_stop_signals(handler: "signal._HANDLER") -> None:
+    signal.signal(signal.SIGTERM, handler)
+    signal.signal(signal.SIGINT, handler)
+
+
+def main() -> None:
+    # NumPy starts a pool of threads for linear algebra, which we never use.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="cdc")
+    except CdcError as error:
+        print(f"Error: {error.problem}\n{error.remedy}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""`cdc.yaml` as typed models."""

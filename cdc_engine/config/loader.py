@@ -1,0 +1,47 @@
+"""From the files of a project to a `Project`, or to one error that names the file and the line."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from cdc_engine.config.document import Document, read_text
+from cdc_engine.config.project import BadKey, Model, Project
+from cdc_engine.errors import ConfigError
+
+_EXPECTED = {
+    "missing": "the key is required",
+    "model_type": "expected a map of keys and values",
+    "dict_type": "expected a map of keys and values",
+    "tuple_type": "expected a name or a list of names",
+    "too_short": "at least one entry is required",
+}
+
+
+def load_project(path: Path) -> Project:
+    """The result has an absolute warehouse path, and every model's SQL."""
+    path = path / "cdc.yaml" if path.is_dir() else path
+    document = Document(path)
+    try:
+        project = Project.model_validate(document.data)
+    except ValidationError as error:
+        raise _explain(error, document) from None
+    models = {name: _with_sql(name, model, path.parent) for name, model in project.models.items()}
+    warehouse = (path.parent / project.warehouse.expanduser()).resolve()
+    return project.model_copy(update={"warehouse": warehouse, "models": models})
+
+
+def _with_sql(name: str, model: Model, folder: Path) -> Model:
+    if model.sql or model.kind == "calendar":
+        return model
+    remedy = f"Put the SELECT of model {name} in that file, or under `sql:` in the project file."
+    return model.model_copy(update={"sql": read_text(folder / "models" / f"{name}.sql", remedy)})
+
+
+def _explain(error: ValidationError, document: Document) -> ConfigError:
+    first = error.errors(include_input=False)[0]
+    keys = tuple(str(key) for key in first["loc"] if key != "[key]")
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, BadKey):
+        return document.error(keys + cause.path, cause.problem, cause.remedy)
+    problem = str(cause or _EXPECTED.get(first["type"]) or first["msg"].replace("Input should be", "expected"))
+    return document.error(keys, problem.rstrip("."), "Add it." if first["type"] == "missing" else "Correct it.")

@@ -1,0 +1,194 @@
+"""The keys of `cdc.yaml`, their defaults, and the rules that need nothing but the file."""
+
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from cdc_engine.config.values import Columns, Duration, Identifier, Schedule, Timezone
+
+
+class BadKey(ValueError):
+    """A fault in one key of a section, so that the message can point at that key's line."""
+
+    def __init__(self, path: tuple[str, ...], problem: str, remedy: str) -> None:
+        self.path, self.problem, self.remedy = path, problem, remedy
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True, serialize_by_alias=True
+    )
+    reserved: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data:
+            if key in cls.reserved:
+                raise BadKey((key,), "this version does not support the key", "Remove it.")
+            if key not in known:
+                (nearest,) = get_close_matches(key, known, n=1, cutoff=0)
+                raise BadKey((key,), "unknown key", f"Did you mean `{nearest}`? The keys here are: {', '.join(known)}.")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class Batch(Section):
+    max_wait: Duration = 0.2
+    max_rows: int = Field(default=250_000, ge=1, le=10_000_000)
+
+
+class Table(Section):
+    reserved = (
+        *("exclude", "hash", "where", "deletes", "valid_time", "from", "key", "cursor", "window"),
+        *("files", "dated", "columns", "mode", "max_deleted", "archive", "audit"),
+    )
+    capture: Literal["log", "compare"] | None = None
+    every: Schedule = "1m"
+
+
+class Source(Section):
+    reserved = ("publication", "path")
+    url: SecretStr
+    tables: dict[str, Table] = Field(min_length=1)
+
+    @field_validator("tables", mode="before", json_schema_input_type=dict[str, Table | None] | list[str] | str)
+    @classmethod
+    def _from_list(cls, tables: Any) -> Any:
+        if isinstance(tables, str):
+            tables = [tables]
+        if isinstance(tables, list) and all(isinstance(name, str) for name in tables):
+            tables = dict.fromkeys(tables)
+        if not isinstance(tables, dict):
+            raise ValueError("expected a list of table names, or a map from table names to options")
+        return {name: options or {} for name, options in tables.items()}
+
+    def schedule(self, table: str) -> str:
+        """How often `table` is compared, if it is captured that way."""
+        given = (
+            options.every
+            for pattern, options in sorted(self.tables.items(), key=lambda item: "*" in item[0])
+            if fnmatchcase(table, pattern.rpartition(".")[2])
+        )
+        return next(given, Table().every)
+
+
+class Reference(Section):
+    dimension: str
+    by: Columns = Field(min_length=1)
+    at: str | None = None
+
+
+class Check(Section):
+    sql: str
+    action: Literal["reject", "warn"] = "reject"
+
+
+Kind = Literal["dimension", "fact", "table", "view", "calendar"]
+_OPTIONS: dict[Kind, set[str]] = {
+    "dimension": {"sql", "key", "checks", "every", "track", "previous"},
+    "fact": {"sql", "key", "checks", "every", "dimensions"},
+    "table": {"sql", "key", "checks", "every"},
+    "view": {"sql"},
+    "calendar": set(),
+}
+
+
+class Model(Section):
+    reserved = ("audit",)
+    kind: Kind
+    sql: str = ""
+    key: Columns = ()
+    track: Columns = ()
+    previous: Columns = ()
+    dimensions: dict[str, Reference] = {}
+    checks: dict[str, Check] = {}
+    every: Schedule | None = None
+
+    @field_validator("checks", mode="before", json_schema_input_type=dict[str, Check | str])
+    @classmethod
+    def _from_text(cls, checks: Any) -> Any:
+        if not isinstance(checks, dict):
+            return checks
+        return {name: {"sql": check} if isinstance(check, str) else check for name, check in checks.items()}
+
+    @model_validator(mode="after")
+    def _options_fit_kind(self) -> Self:
+        for option in sorted(self.model_fields_set - _OPTIONS[self.kind] - {"kind"}):
+            kinds = " or ".join(kind for kind, options in _OPTIONS.items() if option in options)
+            raise BadKey((option,), f"a {self.kind} has no `{option}`", f"Remove it, or use kind {kinds}.")
+        if "key" in _OPTIONS[self.kind] and not self.key:
+            raise BadKey(("key",), f"a {self.kind} needs a key", "Name the columns that identify a row.")
+        return self
+
+
+class Project(Section):
+    reserved = ("hash_key",)
+    name: Identifier
+    warehouse: Path = Path("warehouse.duckdb")
+    dialect: str = "duckdb"
+    timezone: Timezone = "UTC"
+    star: Identifier = Field("star", alias="schema")
+    batch: Batch = Field(default_factory=Batch)
+    sources: dict[Identifier, Source] = Field(min_length=1)
+    models: dict[Identifier, Model] = {}
+
+    def object_name(self, source: str) -> str:
+        return f"cdc_{self.name}_{source}"
+
+    @field_validator("warehouse", mode="before")
+    @classmethod
+    def _embedded(cls, warehouse: Any) -> Any:
+        if "://" in str(warehouse) or str(warehouse).startswith(":"):
+            raise ValueError("this version supports only a DuckDB file, such as warehouse.duckdb")
+        return warehouse
+
+    @field_validator("dialect")
+    @classmethod
+    def _known_dialect(cls, dialect: str) -> str:
+        if dialect != "duckdb":
+            from sqlglot import Dialect
+
+            Dialect.get_or_raise(dialect)
+        return dialect
+
+    @model_validator(mode="after")
+    def _schemas_are_distinct(self) -> Self:
+        taken = dict.fromkeys(("main", "temp", "system", "information_schema", "pg_catalog"), "the database")
+        # DuckDB names the database after its file, and could not tell it from a schema of that name.
+        taken[self.warehouse.name.partition(".")[0].lower()] = "the warehouse file"
+        wanted: list[tuple[str, tuple[str, ...]]] = [(self.star, ("schema",))]
+        for source in self.sources:
+            wanted += [(source, ("sources", source)), (f"{source}_history", ("sources", source))]
+            if len(self.object_name(source)) > 63:
+                problem = f"the name {self.object_name(source)} is over 63 characters"
+                raise BadKey(("sources", source), problem, "Shorten the project's or the source's name.")
+        for schema, path in wanted:
+            if schema in taken:
+                problem = f"the schema name `{schema}` is taken by {taken[schema]}"
+                raise BadKey(path, problem, "Rename one of the two.")
+            taken[schema] = f"`{'.'.join(path)}`"
+        return self
+
+    @model_validator(mode="after")
+    def _references_are_complete(self) -> Self:
+        targets = {name: m for name, m in self.models.items() if m.kind in ("dimension", "calendar")}
+        for name, model in self.models.items():
+            for role, reference in model.dimensions.items():
+                path = ("models", name, "dimensions", role)
+                if not (target := targets.get(reference.dimension)):
+                    problem = f"`{reference.dimension}` is not a dimension or a calendar"
+                    raise BadKey(path, problem, f"Use one of: {', '.join(targets) or '(none is defined)'}.")
+                if len(reference.by) != (size := len(target.key) or 1):
+                    raise BadKey(path, f"`by` needs {size} column(s)", "List one for each of the key's columns.")
+                if target.track and not reference.at:
+                    remedy = "Add `at:` with the column that holds the fact's time, or `at: current`."
+                    raise BadKey(path, f"{reference.dimension} tracks history, so `at` is required", remedy)
+                if target.kind == "calendar" and reference.at:
+                    raise BadKey(path, "a calendar has no versions", "Remove `at`.")
+        return self

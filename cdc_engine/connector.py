@@ -1,0 +1,110 @@
+"""The protocol between the engine and a kind of source.
+
+A connector is a callable from `SourceSpec` to `Connector`, registered in the `cdc_engine.connectors`
+entry point group under the URL scheme that it reads. It raises only the engine's errors, without
+secrets in them. After a `TransientError` the engine closes it and makes a new one.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal, Protocol
+
+from cdc_engine.changes import ChangeBatch, Position, Rows, TableSchema
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    pattern: str
+    """A table's name, with or without its schema; `*` and `?` are wildcards."""
+    capture: Literal["log", "compare"] | None = None
+
+
+@dataclass(frozen=True)
+class SourceSpec:
+    name: str
+    url: str = field(repr=False)
+    tables: tuple[TableRequest, ...]
+    object_name: str
+    """The name for whatever is made on the source."""
+    owner: str
+    """The warehouse's id. Objects on the source are marked with it, and refused if they bear another."""
+    max_rows: int
+    max_wait: float
+
+
+class Anchor(Enum):
+    """How a snapshot relates to the log."""
+
+    NONE = auto()
+    START = auto()
+    """The log is kept from the snapshot's position on, in place of any log kept before."""
+    ALONGSIDE = auto()
+    """The snapshot has a position in the log that is already being kept."""
+
+
+class Snapshot(Protocol):
+    """Tables at one instant: every transaction before `position`, and none after."""
+
+    @property
+    def position(self) -> Position | None: ...
+
+    @property
+    def source_time(self) -> int: ...
+
+    def estimate(self, table: TableSchema) -> int | None:
+        """Roughly how many rows `read` will yield."""
+
+    def read(self, table: TableSchema) -> Iterator[Rows]:
+        """All rows, in chunks of bounded size."""
+
+
+class Stream(Protocol):
+    """The log, in commit order. `read` and `keep_alive` are called from one thread."""
+
+    @property
+    def finished(self) -> bool:
+        """Whether the batch that ends at `until` has been returned."""
+
+    def read(self) -> ChangeBatch | None:
+        """The next batch, or None if none is due yet. Returns within a fraction of a second."""
+
+    def keep_alive(self) -> None:
+        """Called often while the engine has no room for another batch."""
+
+    def acknowledge(self, position: Position) -> None:
+        """Everything up to `position` is durable, and the source may forget it. Safe from any thread."""
+
+
+class Connector(Protocol):
+    def describe(self) -> list[TableSchema]:
+        """The requested tables as they are now. Changes nothing, and is cheap enough to poll."""
+
+    def can_resume(self, position: Position) -> bool:
+        """Whether the log is whole from `position`. Raises if this is not the server it came from."""
+
+    def prepare(self, tables: Sequence[TableSchema], position: Position | None) -> None:
+        """Make the source log the changes of exactly these tables, given the position last committed."""
+
+    def snapshot(self, tables: Sequence[TableSchema], anchor: Anchor) -> AbstractContextManager[Snapshot]:
+        """Raises `TransientError` if a table no longer has the given schema."""
+
+    def mark(self) -> Position:
+        """A position after every transaction committed so far, which a stream is sure to reach."""
+
+    def stream(
+        self, tables: Sequence[TableSchema], start: Position, until: Position | None
+    ) -> AbstractContextManager[Stream]:
+        """Changes to `tables` from `start`, ending exactly at `until` if that is given."""
+
+    def backlog(self, position: Position) -> tuple[int, int | None]:
+        """Bytes of log after `position`, and bytes that the source retains for us, if it retains any."""
+
+    def teardown(self, position: Position | None) -> list[str]:
+        """Remove what was made on the source, and name each thing removed."""
+
+    def cancel(self) -> None:
+        """Make a call that is waiting on the source fail. Safe from any thread."""
+
+    def close(self) -> None: ...

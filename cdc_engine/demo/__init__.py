@@ -1,0 +1,1 @@
+"""`cdc demo`, and the throwaway servers that it shares with the tests and benchmarks."""

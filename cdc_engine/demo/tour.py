@@ -1,0 +1,96 @@
+"""A short tour: a live shop, its star, and a question about the past."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+
+from cdc_engine.config.loader import load_project
+from cdc_engine.demo.servers import Postgres
+from cdc_engine.errors import CdcError
+from cdc_engine.runtime.pipeline import Pipeline
+
+SHOP = Path(__file__).parent / "shop"
+_BY_CITY = "select * from star.sales_by_city order by city"
+
+
+def tour(print_table: Callable[[pa.Table], None]) -> None:
+    print("Starting a throwaway PostgreSQL with a small shop in it.", flush=True)
+    with Postgres() as server, server.connect() as shop, tempfile.TemporaryDirectory() as folder:
+        shop.execute((SHOP / "shop.sql").read_bytes())
+        os.environ["SHOP_URL"] = server.url()
+        pipeline = Pipeline(load_project(SHOP).model_copy(update={"warehouse": Path(folder, "warehouse.duckdb")}))
+        print(f"The project is {SHOP / 'cdc.yaml'}.")
+        pipeline.snapshot()
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                _Tour(shop, pipeline, pool.submit(pipeline.run), print_table).give()
+            finally:
+                pipeline.stop()
+    print("\nThe server and the warehouse are gone again. To start on your own database, see the README.")
+
+
+@dataclass(frozen=True)
+class _Tour:
+    shop: psycopg.Connection[tuple[Any, ...]]
+    pipeline: Pipeline
+    replicator: Future[None]
+    print_table: Callable[[pa.Table], None]
+
+    def give(self) -> None:
+        print("\n1. The first load is in the star.")
+        self._show(_BY_CITY)
+
+        print("\n2. The replicator follows the log while orders come in.\n")
+        for _ in range(4):
+            self._sell(250)
+            time.sleep(0.4)
+
+        before_the_move = self._source_value("select clock_timestamp()::text")
+        print("\n3. Corner Cafe moves from Lisbon to Porto, and goes on ordering.\n")
+        self.shop.execute("update customers set city = 'Porto' where id = 1")
+        self._sell(100)
+        print("\nIts dimension row has a second version, and its earlier sales stay with Lisbon.")
+        self._show(
+            "select customer_key, city, valid_from, valid_to from star.dim_customer where customer_id = 1 order by 1"
+        )
+        self._show(_BY_CITY)
+
+        print("\n4. A question about the past: where was it before the move, and how many orders had it placed?")
+        question = (
+            "select city, count(*) as orders from shop.customers c "
+            "join shop.orders o on o.customer_id = c.id where c.id = 1 group by city"
+        )
+        self._show(question, as_of=before_the_move)
+        print("\nAnd now:")
+        self._show(question)
+
+    def _sell(self, orders: int) -> None:
+        self.shop.execute("call place_orders(%s)", [orders])
+        committed = time.monotonic()
+        total = self._source_value("select sum(quantity * price) from order_lines")
+        while (in_star := self.pipeline.query("select sum(amount) from star.fact_sales")[0][0].as_py()) != total:
+            if self.replicator.done():
+                self.replicator.result()
+            if time.monotonic() - committed > 60:
+                raise CdcError("The star did not catch up with the shop within a minute.", "Try again.")
+            time.sleep(0.02)
+        seconds = time.monotonic() - committed
+        print(
+            f"   +{orders} orders: revenue is {total:,} in the shop, and {in_star:,} in the star {seconds:.2f} s later",
+            flush=True,
+        )
+
+    def _show(self, sql: str, as_of: str | None = None) -> None:
+        print(f'\n$ cdc query "{sql}"' + (f' --as-of "{as_of}"' if as_of else ""))
+        self.print_table(self.pipeline.query(sql, as_of=as_of))
+
+    def _source_value(self, query: str) -> Any:
+        return self.shop.execute(query.encode()).fetchall()[0][0]

@@ -1,0 +1,143 @@
+"""The Python interface. The command line is a thin layer over it."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import structlog
+
+from cdc_engine.config.loader import load_project
+from cdc_engine.config.project import Project
+from cdc_engine.errors import ConfigError, WarehouseError, suggest
+from cdc_engine.runtime import access, sources
+from cdc_engine.runtime.capture import Goal, Progress, Shared
+from cdc_engine.runtime.control import Request
+from cdc_engine.runtime.logs import configure_logs
+from cdc_engine.runtime.queries import run_query
+from cdc_engine.runtime.replicator import Replicator
+from cdc_engine.runtime.status import Status, add_source_status, warehouse_status
+from cdc_engine.staging.writer import SourceWriter
+from cdc_engine.transform.compiler.graph import Graph
+from cdc_engine.warehouse.adapter import Warehouse
+
+
+class Pipeline:
+    """One project. Between calls it holds nothing open. Every failure is a `CdcError`."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._stopping = threading.Event()
+        if not structlog.is_configured():
+            configure_logs()
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str] = "cdc.yaml") -> "Pipeline":
+        return cls(load_project(Path(path)))
+
+    def snapshot(self, tables: str | Iterable[str] = (), *, progress: Progress | None = None) -> None:
+        """Load the tables that are not staged yet, read `tables` (as `source.table`) again, then update the models."""
+        with self._replicator(progress) as replicator:
+            replicator.run(Goal.SNAPSHOT, _names(tables))
+
+    def run(self, once: bool = False, *, progress: Progress | None = None) -> None:
+        """Replicate until `stop` is called. With `once`, take what was committed before the call, and return."""
+        with self._replicator(progress) as replicator:
+            replicator.run(Goal.CATCH_UP if once else Goal.FOLLOW)
+
+    def stop(self) -> None:
+        """End the `run`, `snapshot` or `rebuild` under way, or else the next. Safe from threads and signal handlers."""
+        self._stopping.set()
+
+    def rebuild(self, models: str | Iterable[str] = ()) -> None:
+        """Compute these models and their dependants anew, or all of them, from staging alone."""
+        names = [name.removeprefix(f"{self.project.star}.") for name in _names(models)] or list(self.project.models)
+        for name in set(names) - self.project.models.keys():
+            raise ConfigError(
+                f"The project has no model `{name}`.", suggest(name, self.project.models, "See `models:`.")
+            )
+        with suppress(OSError):
+            access.ask_owner(self.project, {"command": "rebuild", "models": names, "digests": self._graph.digests})
+            return
+        if not self.project.warehouse.exists():
+            raise self._no_warehouse()
+        with self._replicator(None) as replicator:
+            replicator.rebuild_alone(names)
+
+    def query(self, sql: str, *, as_of: date | str | None = None, known_at: date | int | str | None = None) -> pa.Table:
+        """Read-only SQL. Staged tables read as they were at valid time `as_of`, by what was known at `known_at`."""
+        moments = {"as_of": as_of, "known_at": known_at}
+        return self._read(
+            {"command": "query", "sql": sql} | {k: None if v is None else str(v) for k, v in moments.items()}
+        )
+
+    def status(self) -> Status:
+        status: Status = self._read({"command": "status"})
+        add_source_status(status, self.project)
+        return status
+
+    def teardown(self) -> list[str]:
+        """Remove what the engine made on the sources, and name each thing removed. The warehouse stays."""
+        removed = []
+        with access.own(self.project) as ownership, closing(ownership.warehouse.session()) as session:
+            for source in self.project.sources:
+                writer = SourceWriter(session, source, threading.Lock())
+                with closing(sources.connect(self.project, source, ownership.id)) as connector:
+                    removed += [f"{source}: {thing}" for thing in connector.teardown(writer.checkpoint.position)]
+                writer.forget_position()
+        return removed
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(self.project)
+
+    @contextmanager
+    def _replicator(self, progress: Progress | None) -> Iterator[Replicator]:
+        graph = self._graph
+
+        def answer(request: Request) -> Any:
+            if request["command"] != "rebuild":
+                return self._answer(request, ownership.warehouse, running=True)
+            if request["digests"] != graph.digests:
+                raise ConfigError(
+                    "The models have been edited since the replicator started.",
+                    "Restart it, which rebuilds the edited models and their dependants.",
+                )
+            return replicator.rebuild(request["models"])
+
+        with access.own(self.project) as ownership:
+            shared = Shared(self.project, ownership.warehouse, ownership.id, self._stopping, progress)
+            replicator = Replicator(shared, graph)
+            with ownership.serving(answer):
+                try:
+                    yield replicator
+                finally:
+                    shared.stopping.set()
+                    self._stopping = threading.Event()
+
+    def _read(self, request: Request) -> Any:
+        return access.read(self.project, request, lambda warehouse: self._answer(request, warehouse, running=False))
+
+    def _answer(self, request: Request, warehouse: Warehouse | None, *, running: bool) -> Any:
+        if warehouse is None and request["command"] == "status":
+            return warehouse_status(None, self.project, running=False)
+        if warehouse is None:
+            raise self._no_warehouse()
+        with closing(warehouse.session()) as session:
+            if request["command"] == "status":
+                return warehouse_status(session, self.project, running=running)
+            return run_query(session, self.project, request["sql"], request["as_of"], request["known_at"])
+
+    def _no_warehouse(self) -> WarehouseError:
+        return WarehouseError(
+            f"There is no warehouse at {self.project.warehouse} yet.", "Run `cdc snapshot` or `cdc run`."
+        )
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,62 @@
+"""Users' queries, over the present or the past."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+from sqlglot import exp
+
+from cdc_engine.config.project import Project
+from cdc_engine.errors import ConfigError, QueryError
+from cdc_engine.sql import DIALECT, micros
+from cdc_engine.staging import past, tables
+from cdc_engine.staging.ledger import Batch
+from cdc_engine.transform.compiler.parse import named_tables, parse_select, render, replace_table
+from cdc_engine.warehouse.adapter import Session
+
+
+def run_query(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
+    with session.transaction(read_only=True):
+        if as_of is None and known_at is None:
+            return session.read(text if project.dialect == DIALECT else render(parse_select(text, project.dialect)))
+        tree = parse_select(text, project.dialect)
+        time = None if as_of is None else _time(as_of, project.timezone, "--as-of")
+        _travel(session, project, tree, time, None if known_at is None else _batch(session, project, known_at))
+        return session.read(render(tree))
+
+
+def _travel(session: Session, project: Project, tree: exp.Query, as_of: int | None, known: Batch | None) -> None:
+    pasts = {}
+    for staged in tables.load(session):
+        pasts[staged.target.lower()] = past.table_at(staged, as_of, known)
+        history = past.history_known_at(staged, known) if as_of is None else past.versions_at(staged, as_of, known)
+        pasts[f"{staged.source}_history.{staged.name}".lower()] = history
+    for table in named_tables(tree):
+        name = f"{table.db}.{table.name}".lower()
+        model = project.models.get(table.name.lower()) if table.db.lower() == project.star else None
+        # Answering for the present would look just like an answer about the past.
+        if model and model.kind != "calendar":
+            raise QueryError(
+                f"{name} is a model, and --as-of and --known-at reach only staged tables.",
+                "Ask the staged tables instead, or use a dimension's valid_from and valid_to without these options.",
+            )
+        if name in pasts:
+            replace_table(table, exp.Subquery(this=parse_select(pasts[name], DIALECT)))
+
+
+def _batch(session: Session, project: Project, known_at: str) -> Batch:
+    if known_at.strip().isdecimal() and len(known_at) < 19:
+        return past.batch_by_id(session, int(known_at))
+    return past.batch_at(session, _time(known_at, project.timezone, "--known-at"))
+
+
+def _time(text: str, timezone: str, option: str) -> int:
+    try:
+        time = datetime.fromisoformat(text.strip())
+        time = time if time.tzinfo else time.replace(tzinfo=ZoneInfo(timezone))
+        return micros(time.astimezone(ZoneInfo("UTC")))
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            f"{option} cannot read `{text}` as a time.",
+            f"Write it as 2024-05-01, 2024-05-01T12:30 (both in {timezone}) or 2024-05-01T12:30:00+02:00.",
+        ) from None

@@ -1,0 +1,33 @@
+"""Finds the connector for a source."""
+
+import re
+from importlib.metadata import entry_points
+
+from cdc_engine.config.project import Project
+from cdc_engine.connector import Connector, SourceSpec, TableRequest
+from cdc_engine.errors import ConfigError
+
+
+def connect(project: Project, source: str, owner: str) -> Connector:
+    config = project.sources[source]
+    url = config.url.get_secret_value().strip()
+    available = entry_points(group="cdc_engine.connectors")
+    scheme = re.match(r"([a-z][a-z0-9+]*)://", url)
+    if not scheme or scheme[1] not in available.names:
+        raise ConfigError(
+            f"The url of source {source} does not begin with a known scheme.",
+            f"Begin it with {' or '.join(f'{name}://' for name in sorted(available.names, reverse=True))}, "
+            "as in postgresql://user:password@host:5432/database.",
+        )
+    tables = tuple(TableRequest(pattern, options.capture) for pattern, options in config.tables.items())
+    spec = SourceSpec(
+        source,
+        url,
+        tables,
+        project.object_name(source),
+        owner,
+        project.batch.max_rows,
+        project.batch.max_wait,
+    )
+    connector: Connector = available[scheme[1]].load()(spec)
+    return connector

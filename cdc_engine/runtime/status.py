@@ -1,0 +1,119 @@
+"""How far each source, table and model has got."""
+
+import time
+from contextlib import closing
+from typing import Any, TypedDict
+
+from cdc_engine.changes import Position
+from cdc_engine.config.project import Project
+from cdc_engine.errors import CdcError
+from cdc_engine.runtime import sources
+from cdc_engine.staging import ledger, tables
+from cdc_engine.transform import records
+from cdc_engine.warehouse.adapter import Session
+from cdc_engine.warehouse.format import read_id
+
+Entry = dict[str, Any]
+
+
+class Status(TypedDict):
+    running: bool
+    warehouse_id: str | None
+    batch_id: int
+    sources: list[Entry]
+    tables: list[Entry]
+    models: list[Entry]
+
+
+def warehouse_status(session: Session | None, project: Project, *, running: bool) -> Status:
+    if session is None:
+        entries = [_source(name, ledger.Checkpoint()) for name in project.sources]
+        return Status(running=False, warehouse_id=None, batch_id=0, sources=entries, tables=[], models=[])
+    with session.transaction(read_only=True):
+        rejects = dict[str, int](session.rows("SELECT target, count(*) FROM _cdc.rejects GROUP BY target"))
+        checkpoints = {source: ledger.read_checkpoint(session, source) for source in project.sources}
+        known = records.load(session)
+        return Status(
+            running=running,
+            warehouse_id=read_id(session),
+            batch_id=ledger.latest_batch(session).id,
+            sources=[_source(name, checkpoint) for name, checkpoint in checkpoints.items()],
+            tables=[_table(session, table, checkpoints.get(table.source), rejects) for table in tables.load(session)],
+            models=[
+                _model(session, project, known.get(name, records.Record(name)), rejects) for name in project.models
+            ],
+        )
+
+
+def add_source_status(status: Status, project: Project) -> None:
+    """Ask each source how much log it holds for us. One that cannot be reached is reported, not raised."""
+    for source in status["sources"]:
+        if not source["position"]:
+            continue
+        try:
+            with closing(sources.connect(project, source["name"], status["warehouse_id"] or "")) as connector:
+                position = Position(source["position"], source["server"])
+                source["behind_bytes"], source["retained_bytes"] = connector.backlog(position)
+                if not connector.can_resume(position) and not status["running"]:
+                    source["problem"] = (
+                        "The log no longer reaches back to the checkpoint. The next run reads its tables again."
+                    )
+        except CdcError as error:
+            source["problem"] = error.problem
+        if source["behind_bytes"] == 0:
+            for entry in [
+                source,
+                *(table for table in status["tables"] if table["source"] == source["name"]),
+            ]:
+                entry["lag_seconds"] = 0.0 if entry["position"] else entry["lag_seconds"]
+
+
+def _source(name: str, checkpoint: ledger.Checkpoint) -> Entry:
+    offset, server = checkpoint.position or (None, None)
+    return {
+        "name": name,
+        "position": offset,
+        "server": server,
+        "lag_seconds": _age(checkpoint.level_at) if offset else None,
+        "behind_bytes": None,
+        "retained_bytes": None,
+        "problem": None,
+    }
+
+
+def _table(
+    session: Session, table: tables.StagedTable, checkpoint: ledger.Checkpoint | None, rejects: dict[str, int]
+) -> Entry:
+    position = checkpoint.position if checkpoint and table.follows_log else None
+    return {
+        "name": table.target,
+        "source": table.source,
+        "state": table.state,
+        "capture": table.schema.capture,
+        "position": position.offset if position else None,
+        "lag_seconds": _age(checkpoint.level_at if checkpoint and position else table.known_until),
+        "rows": session.value(f"SELECT count(*) FROM {table.live}"),
+        "rejects": rejects.get(table.target, 0),
+    }
+
+
+def _model(session: Session, project: Project, record: records.Record, rejects: dict[str, int]) -> Entry:
+    built, target = record.built, f"{project.star}.{record.name}"
+    unabsorbed = session.value(
+        f"SELECT epoch_us(min(recorded_at)) FROM _cdc.batches WHERE batch_id > {record.batch_id}"
+    )
+    return {
+        "name": target,
+        "kind": project.models[record.name].kind,
+        "state": "behind" if record.state == "current" and unabsorbed else record.state,
+        "position": record.batch_id,
+        "lag_seconds": _age(unabsorbed) if unabsorbed else 0.0,
+        "rows": session.value(f"SELECT count(*) FROM {record.table}") if built and built.kind != "view" else None,
+        "rejects": rejects.get(target, 0),
+        "plan": built.plan if built else None,
+        "problem": record.cause or None,
+    }
+
+
+def _age(micros: int) -> float:
+    return max(round(time.time() - micros / 1e6, 3), 0.0)

@@ -1,0 +1,60 @@
+"""Fills in the values that a source did not send because they had not changed."""
+
+from collections.abc import Collection
+
+from cdc_engine.changes import Op
+from cdc_engine.errors import SourceError
+from cdc_engine.sql import listed, quote, same_key
+from cdc_engine.staging.tables import StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+
+def filled(session: Session, table: StagedTable, changes: str, absences: str, ordinals: Collection[int]) -> str:
+    """`changes`, with each absent value taken from the same row's last state that had one.
+
+    `absences` has a `_seq` and an `_ordinal` (the column's) per absent value. A row stays the same
+    row through changes of its key.
+    """
+    key, holed = listed(table.key), {ordinal: table.columns[ordinal] for ordinal in ordinals}
+    carried = listed(dict.fromkeys((*table.key, *holed.values())))
+    states, _ = session.scratch(f"""
+        SELECT {carried}, _seq, _op FROM {changes} AS c WHERE _op <> {Op.TRUNCATE}
+        UNION ALL
+        SELECT {carried}, -row_number() OVER (), {Op.INSERT} FROM {table.live} AS l
+        SEMI JOIN (SELECT * FROM {changes} AS c WHERE _op <> {Op.INSERT}) AS c ON {same_key(table.key, "l", "c")}
+    """)
+    absent = ", ".join(f"bool_or(_ordinal = {n}) AS _absent_{n}" for n in holed)
+    donor = ", ".join(
+        f"max(CASE WHEN _op <> {Op.DELETE} AND _absent_{n} IS NOT TRUE THEN _seq END) OVER w AS _donor_{n}"
+        for n in holed
+    )
+    # A run is one key's states from an insert or a move on. A move continues the run that it left.
+    donors, _ = session.scratch(f"""
+        WITH RECURSIVE runs AS MATERIALIZED (
+            SELECT _seq, _op, max(CASE WHEN _op IN ({Op.INSERT}, {Op.MOVE}) THEN _seq END)
+                OVER (PARTITION BY {key} ORDER BY _seq) AS _run
+            FROM {states}
+        ), moves AS MATERIALIZED (
+            SELECT m._seq AS _run, d._run AS _left FROM runs AS m JOIN runs AS d ON d._seq = m._seq - 1
+            WHERE m._op = {Op.MOVE}
+        ), origins AS (
+            SELECT _run, _run AS _origin FROM runs WHERE _op = {Op.INSERT}
+            UNION ALL SELECT m._run, o._origin FROM moves AS m JOIN origins AS o ON o._run = m._left
+        ), holes AS (SELECT _seq, {absent} FROM {absences} GROUP BY _seq)
+        SELECT _seq, {donor} FROM runs JOIN origins USING (_run) LEFT JOIN holes USING (_seq)
+        WINDOW w AS (PARTITION BY _origin ORDER BY _seq)
+    """)
+    if session.rows(f"SELECT 1 FROM {absences} ANTI JOIN {donors} USING (_seq) LIMIT 1"):
+        raise SourceError(
+            f"The log updates a row of {table.target} that staging does not have.",
+            "To go on from a fresh read, run `cdc teardown --yes`, then `cdc run`.",
+        )
+    replaced = ", ".join(
+        f"CASE WHEN d._donor_{n} <> c._seq AND c._op <> {Op.DELETE} THEN s{n}.{name} ELSE c.{name} END AS {name}"
+        for n, name in ((n, quote(column.name)) for n, column in holed.items())
+    )
+    joins = " ".join(f"LEFT JOIN {states} AS s{n} ON s{n}._seq = d._donor_{n}" for n in holed)
+    result, _ = session.scratch(f"""
+        SELECT c.* REPLACE ({replaced}) FROM {changes} AS c LEFT JOIN {donors} AS d ON d._seq = c._seq {joins}
+    """)
+    return result

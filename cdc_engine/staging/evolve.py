@@ -1,0 +1,103 @@
+"""Brings a staged table's columns in line with its source's, without losing any history."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+
+from cdc_engine.changes import NUMBER, Column, TableSchema
+from cdc_engine.errors import SourceError
+from cdc_engine.sql import quote
+from cdc_engine.staging import numbers, tables
+from cdc_engine.staging.tables import HISTORY, ROW_ID, StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+_RESERVED = re.compile(r"_(seq|exists|existed|copy|copies|turn|cdc_.*)")
+_INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
+
+
+def check_names(source: str, schemas: Sequence[TableSchema]) -> None:
+    """Refuse names that the warehouse could not keep apart."""
+    remedy = "Leave the table out of `tables`."
+    if twins := _twins([schema.name for schema in schemas]):
+        raise SourceError(f"Two tables of source {source} would both be staged as {source}.{twins}.", remedy)
+    for schema in schemas:
+        names = [column.name for column in schema.columns]
+        if twins := _twins(names):
+            raise SourceError(f"{source}.{schema.name} has two columns named {twins}, but for case.", remedy)
+        for name in names:
+            if name.lower() in {own.name for own in (*HISTORY, ROW_ID)} or _RESERVED.fullmatch(name.lower()):
+                raise SourceError(f"{source}.{schema.name} has a column {name}, a name the engine uses.", remedy)
+
+
+def new_table(source: str, schema: TableSchema) -> StagedTable:
+    return StagedTable(source, schema, tuple(map(numbers.stored, schema.columns)))
+
+
+def evolve(session: Session, table: StagedTable, schema: TableSchema, now: int) -> StagedTable:
+    """A renamed or widened column keeps its past. Any other that goes or changes type stays in the history."""
+
+    def alter(action: str) -> None:
+        for stored_table in (table.live, table.ended):
+            session.run(f"ALTER TABLE {stored_table} {action}")
+
+    def identity(column: Column) -> str:
+        return column.id if schema.id == table.schema.id and column.id else column.name
+
+    before = {identity(old): (old, stored) for old, stored in zip(table.schema.columns, table.columns, strict=True)}
+    columns, kept, added = [], {}, []
+    for column in schema.columns:
+        old, stored = before.get(identity(column), (None, None))
+        if old and stored and _holds(column.type, old.type):
+            kept[stored.name] = replace(column, type=stored.type) if column.type == NUMBER else column
+            columns.append(kept[stored.name])
+            if column.type != old.type:
+                alter(f"ALTER {quote(stored.name)} TYPE {column.type}")
+        else:
+            columns.append(numbers.stored(column))
+            added.append(columns[-1])
+
+    taken = {column.name.lower() for column in columns}
+    dropped = {}
+    for column in (*table.dropped, *table.columns):
+        if column.name not in kept:
+            names = (column.name if n == 0 else f"{column.name}_old{n}" for n in count())
+            dropped[column.name] = replace(column, name=next(n for n in names if n.lower() not in taken))
+            taken.add(dropped[column.name].name.lower())
+    _rename(alter, {old: new.name for old, new in (kept | dropped).items() if old != new.name})
+    for column in added:
+        alter(f"ADD COLUMN {quote(column.name)} {column.type}")
+
+    evolved = replace(table, schema=schema, columns=tuple(columns), dropped=tuple(dropped.values()))
+    if {kept[name].name if name in kept else None for name in table.schema.key} != set(schema.key):
+        evolved = replace(evolved, key_since=now)
+        if not schema.key:
+            alter(f"ADD COLUMN IF NOT EXISTS {ROW_ID.name} {ROW_ID.type}")
+    tables.publish(session, evolved)
+    return evolved
+
+
+def _rename(alter: Callable[[str], None], renames: dict[str, str]) -> None:
+    # In two steps, because columns may swap names.
+    for index, old in enumerate(renames):
+        alter(f"RENAME {quote(old)} TO _cdc_renamed_{index}")
+    for index, new in enumerate(renames.values()):
+        alter(f"RENAME _cdc_renamed_{index} TO {quote(new)}")
+
+
+def _holds(new: str, old: str) -> bool:
+    if new in _INTEGERS and old in _INTEGERS:
+        return _INTEGERS.index(new) >= _INTEGERS.index(old)
+    if new.startswith("DECIMAL") and old.startswith("DECIMAL"):
+        (digits, scale), (old_digits, old_scale) = (map(int, re.findall(r"\d+", type_)) for type_ in (new, old))
+        return scale >= old_scale and digits - scale >= old_digits - old_scale
+    return new == old
+
+
+def _twins(names: Sequence[str]) -> str | None:
+    seen = set()
+    for name in names:
+        if name.lower() in seen:
+            return name
+        seen.add(name.lower())
+    return None

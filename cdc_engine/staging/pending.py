@@ -1,0 +1,87 @@
+"""One table's changes from the log, gathered until their transaction boundary and then applied."""
+
+from itertools import zip_longest
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cdc_engine.changes import Op, TableChanges
+from cdc_engine.sql import timestamp
+from cdc_engine.staging import absent, compare, keyless, versions
+from cdc_engine.staging.intake import Intake, Spool
+from cdc_engine.staging.ledger import Batch, Tally
+from cdc_engine.staging.tables import StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+
+class PendingChanges:
+    def __init__(self, session: Session, table: StagedTable) -> None:
+        self._session = session
+        self._intake = Intake(session, table)
+        self._absences = Spool(session)
+        self._absent_ordinals: set[int] = set()
+        self._truncations: dict[int, tuple[int, str]] = {}
+        """By valid time, the sequence number and position of the transaction's last TRUNCATE."""
+        self._row_changes = 0
+        self._only_inserts = True
+
+    @property
+    def table(self) -> StagedTable:
+        return self._intake.table
+
+    def add(self, changes: TableChanges, valid_times: NDArray[np.int64], positions: pa.Array) -> None:
+        """`valid_times` and `positions` have one element per transaction of the batch."""
+        seq = self._intake.count + np.arange(len(changes.ops))
+        valid_from = valid_times[changes.transactions]
+        self._intake.add(
+            changes.rows,
+            _seq=pa.array(seq),
+            _op=pa.array(changes.ops),
+            _valid_from=pa.array(valid_from, pa.timestamp("us", "UTC")),
+            _position=positions.take(changes.transactions),
+        )
+        for column, mask in changes.absent.items():
+            ordinal = changes.rows.values.column_names.index(column)
+            self._absent_ordinals.add(ordinal)
+            self._absences.add(pa.table({"_seq": seq[mask], "_ordinal": np.full(mask.sum(), ordinal)}))
+        truncations = np.flatnonzero(changes.ops == Op.TRUNCATE)
+        for row in truncations:
+            position = positions[changes.transactions[row]].as_py()
+            self._truncations[int(valid_from[row])] = (int(seq[row]), position)
+        self._row_changes += len(seq) - len(truncations)
+        self._only_inserts &= bool((changes.ops == Op.INSERT).all())
+
+    def apply(self, batch: Batch) -> Tally:
+        session = self._session
+        with self._intake.typed(batch) as changes:
+            if self._absences:
+                with self._absences.drain() as absences:
+                    changes = absent.filled(session, self.table, changes, absences, self._absent_ordinals)
+            if not self._truncations:
+                applied = apply_changes(session, self.table, changes, batch, only_inserts=self._only_inserts)
+                return Tally(self._row_changes, applied)
+            return self._apply_around_truncations(changes, batch)
+
+    def _apply_around_truncations(self, changes: str, batch: Batch) -> Tally:
+        """A TRUNCATE deletes what is live at that moment, so all that precedes it is applied first."""
+        session, table, times = self._session, self.table, list(self._truncations)
+        earlier = f"(SELECT * FROM {changes} WHERE _valid_from < {timestamp(times[0])})"
+        read, applied = self._row_changes, apply_changes(session, table, earlier, batch)
+        for time, next_time in zip_longest(times, times[1:]):
+            seq, position = self._truncations[time]
+            until = f"AND _valid_from < {timestamp(next_time)}" if next_time else ""
+            read += session.value(f"SELECT count(*) FROM {table.live}")
+            part, _ = session.scratch(
+                f"{compare.emptied(table, time, position)} UNION ALL SELECT * FROM {changes} WHERE _seq > {seq} {until}"
+            )
+            applied += apply_changes(session, table, part, batch)
+        return Tally(read, applied)
+
+
+def apply_changes(
+    session: Session, table: StagedTable, changes: str, batch: Batch, *, only_inserts: bool = False
+) -> int:
+    if not table.schema.key:
+        changes = (keyless.numbered if only_inserts else keyless.identified)(session, table, changes)
+    return versions.apply(session, table, changes, batch, only_inserts=only_inserts)

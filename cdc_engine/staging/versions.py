@@ -1,0 +1,91 @@
+"""Turns a table's changes into versions. All history is written here.
+
+`changes` is a relation of the table's keyed columns and `_seq` (source order, from 0), `_op`,
+`_valid_from` (one distinct time per transaction) and `_position`.
+"""
+
+from cdc_engine.changes import Op
+from cdc_engine.sql import BEGINNING, listed, literal, same_as_previous, same_key, timestamp
+from cdc_engine.staging.ledger import Batch
+from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+_STORED = -1
+"""The `_seq` of the version that was live before the batch."""
+
+
+def add_first(session: Session, table: StagedTable, rows: str, batch: Batch, position: str | None) -> int:
+    """Add rows of a table's first load."""
+    opening = f"{timestamp(BEGINNING)}, {_recorded(batch)}, 'snapshot', {literal(position)}"
+    return session.run(f"{_into_live(table)} SELECT {listed(table.keyed_columns)}, {opening} FROM {rows}")
+
+
+def apply(session: Session, table: StagedTable, changes: str, batch: Batch, *, only_inserts: bool = False) -> int:
+    """Returns how many of the changes started or ended a version."""
+    columns, key = listed(table.keyed_columns), table.key
+    add_new_keys = f"""
+        {_into_live(table)} SELECT {columns}, _valid_from, {_recorded(batch)}, 'insert', _position FROM {changes} AS c
+    """
+    if only_inserts:
+        return session.run(add_new_keys)
+
+    # A key that is only inserted needs no ordering and no comparison, and most keys are such.
+    revised, _ = session.scratch(f"SELECT DISTINCT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT}")
+    steps, _ = session.scratch(_steps(table, changes, revised, batch))
+    session.run(f"""
+        DELETE FROM {table.live} AS l USING {steps} AS s
+        WHERE {same_key(key, "l", "s")} AND s._seq = {_STORED} AND s._valid_to IS NOT NULL
+    """)
+    version = f"{columns}, {listed(OPENING)}"
+    session.run(f"""
+        INSERT INTO {table.ended} ({version}, {listed(CLOSING)})
+        SELECT {version}, _valid_to, NULL, {batch.id} FROM {steps} WHERE _exists AND _valid_to IS NOT NULL
+    """)
+    applied = session.run(f"{add_new_keys} ANTI JOIN {revised} AS r ON {same_key(key, 'c', 'r')}")
+    session.run(f"""
+        {_into_live(table)} SELECT {version} FROM {steps} WHERE _exists AND _valid_to IS NULL AND _seq <> {_STORED}
+    """)
+    return applied + int(session.value(f"SELECT count(*) FROM {steps} WHERE _seq <> {_STORED}"))
+
+
+def end_all(session: Session, table: StagedTable, valid_to: int, batch: Batch) -> int:
+    """End every live version without looking at the key, for when the key itself has changed."""
+    version = listed(table.keyed_columns + OPENING)
+    session.run(f"""
+        INSERT INTO {table.ended} ({version}, {listed(CLOSING)})
+        SELECT {version}, {timestamp(valid_to)}, NULL, {batch.id} FROM {table.live}
+    """)
+    return session.run(f"DELETE FROM {table.live}")
+
+
+def _steps(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:
+    """Each revised key's states in order: the stored one, then each transaction's, if it differs."""
+    columns = listed(table.keyed_columns)
+    values = [column for column in table.keyed_columns if column not in table.key]
+    in_order = f"WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)"
+    is_revised = f"SEMI JOIN {revised} AS r ON {same_key(table.key, 'c', 'r')}"
+    return f"""
+        WITH net AS (
+            SELECT {columns}, _valid_from, {_recorded(batch)}, NULL, _position, _seq, _op <> {Op.DELETE}
+            FROM {changes} AS c {is_revised}
+            {in_order} QUALIFY lead(_valid_from) OVER w IS DISTINCT FROM _valid_from
+        ), states AS (
+            SELECT {columns}, {listed(OPENING)}, CAST({_STORED} AS BIGINT) AS _seq, TRUE AS _exists
+            FROM {table.live} AS c {is_revised}
+            UNION ALL SELECT * FROM net
+        ), differing AS (
+            SELECT *, lag(_exists, 1, FALSE) OVER w AS _existed FROM states
+            {in_order} QUALIFY _exists <> _existed OR (_exists AND NOT ({same_as_previous(values, "w")}))
+        )
+        SELECT * REPLACE (coalesce(_op, CASE WHEN _existed THEN 'update' ELSE 'insert' END) AS _op),
+            lead(_valid_from) OVER w AS _valid_to
+        FROM differing {in_order}
+    """
+
+
+def _into_live(table: StagedTable) -> str:
+    return f"INSERT INTO {table.live} ({listed(table.keyed_columns + OPENING)})"
+
+
+def _recorded(batch: Batch) -> str:
+    return f"{timestamp(batch.recorded_at)}, {batch.id}"

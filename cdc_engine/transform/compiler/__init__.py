@@ -1,0 +1,1 @@
+"""From the SELECTs of a project to checked, ordered models, each with a tree of relations."""

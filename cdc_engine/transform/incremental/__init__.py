@@ -1,0 +1,1 @@
+"""Works out which rows of a model a change can touch, and computes only those."""

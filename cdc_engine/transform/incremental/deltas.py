@@ -1,0 +1,56 @@
+"""The timeline of tables and facts, which has two instants: before a round's batches, and after."""
+
+from collections.abc import Mapping
+
+from cdc_engine.sql import exact, listed, union_all
+from cdc_engine.staging.tables import CLOSING
+from cdc_engine.transform.compiler.expressions import AT
+from cdc_engine.transform.compiler.inputs import Input
+from cdc_engine.transform.compiler.relations import Scan
+from cdc_engine.transform.incremental.steps import Ask
+
+SIGN = "_cdc_sign"
+"""In a delta, 1 for a row that came and -1 for one that went."""
+BEFORE, AFTER = 1, 2
+
+
+def staged_delta(input_: Input, since: int) -> str:
+    """The net change of a staged table, or of its history, after batch `since`."""
+    table, columns = input_.staged, listed(input_.columns)
+    assert table is not None
+    ended = f"_batch_id <= {since} AND _closed_batch_id > {since}"
+    if input_.has_timeline:
+        came = f"SELECT {columns}, 1 AS {SIGN} FROM {table.live} WHERE _batch_id > {since}"
+        return union_all([came, f"SELECT {columns}, -1 FROM {table.ended} WHERE {ended}"])
+    came = f"SELECT *, 1 AS {SIGN} FROM {table.history} WHERE _batch_id > {since} OR _closed_batch_id > {since}"
+    still_open = ", ".join(f"NULL AS {column.name}" for column in CLOSING)
+    return union_all([came, f"SELECT * REPLACE ({still_open}), -1 FROM {table.history} WHERE {ended}"])
+
+
+class BeforeAndAfter:
+    def __init__(self, deltas: Mapping[str, str]) -> None:
+        """`deltas` has a relation for the name of each input that changed."""
+        self._deltas = deltas
+
+    def has_changed(self, input_: Input) -> bool:
+        return input_.name in self._deltas
+
+    def changes(self, scan: Scan) -> str:
+        return f"""
+            SELECT {listed(scan.columns)}, CAST({AFTER} AS BIGINT) AS {AT}
+            FROM {self._deltas[scan.input.name]} WHERE {scan.input.condition}
+            GROUP BY {", ".join(exact(scan.columns))} HAVING sum({SIGN}) <> 0
+        """
+
+    def rows(self, scan: Scan, ask: Ask) -> str:
+        def asked(relation: str, condition: str) -> str:
+            return f"""
+                SELECT {listed(scan.columns)}, ask.{AT} FROM {relation} JOIN {ask.table} AS ask ON {ask.matches()}
+                WHERE {scan.input.condition} AND {condition}
+            """
+
+        current = asked(ask.narrow(scan.input.relation), "TRUE")
+        if not (ask.looks_back and self.has_changed(scan.input)):
+            return current
+        went, came = (asked(self._deltas[scan.input.name], f"{SIGN} = {sign} AND {AT} = {BEFORE}") for sign in (-1, 1))
+        return f"({current} UNION ALL {went}) EXCEPT ALL {came}"

@@ -1,0 +1,1 @@
+"""How each kind of model is stored and kept up to date."""

@@ -1,0 +1,110 @@
+"""Dimensions: each member's versions, derived from the states that it passed through.
+
+The states are kept in a private table. A change at valid time T drops every state from T on and
+evaluates them again, so a late change gives what a rebuild would.
+"""
+
+from cdc_engine.sql import BEGINNING, agree, declared, listed, quote, refs, same_as_previous, timestamp
+from cdc_engine.transform.compiler.expressions import AT
+from cdc_engine.transform.compiler.model import Model, Select
+from cdc_engine.transform.kinds import members, states
+from cdc_engine.transform.kinds.star import Star
+from cdc_engine.transform.kinds.states import INSTANT, STATE, State
+
+
+def states_table(name: str) -> str:
+    return quote("_cdc_states", name)
+
+
+def build(star: Star, model: Model, select: Select, *, stepwise: bool) -> None:
+    session, stored = star.session, states_table(model.name)
+    found = states.evaluate(star, model, select, BEGINNING + 1, None, stepwise=stepwise)
+    session.run("CREATE SCHEMA IF NOT EXISTS _cdc_states")
+    session.run(f"CREATE OR REPLACE TABLE {stored} ({declared((*model.columns, INSTANT, STATE))})")
+    session.run(f"INSERT INTO {stored} {_essential(model, f'FROM {found}')}")
+    members.create_key_map(star, model)
+    versions = members.with_surrogates(star, model, _versions(model, stored))
+    star.create(model, f"({members.unknown_member(model)}) UNION ALL BY NAME FROM {versions}")
+
+
+def update(star: Star, model: Model, select: Select, start: int, *, stepwise: bool) -> None:
+    """Absorb changes whose earliest valid time is `start`."""
+    session, stored, key = star.session, states_table(model.name), listed(model.key)
+    rewound, _ = session.scratch(f"SELECT DISTINCT {key} FROM {stored} WHERE {AT} >= {2 * start - 1}")
+    if not (found := states.evaluate(star, model, select, start, rewound, stepwise=stepwise)):
+        return
+    touched, _ = session.scratch(f"SELECT DISTINCT {key} FROM {found}")
+    is_touched = agree(refs(model.key, "s"), refs(model.key, "t"))
+    earlier = f"FROM {stored} AS s SEMI JOIN {touched} AS t ON {is_touched} WHERE {AT} < {2 * start - 1}"
+    kept, _ = session.scratch(_essential(model, f"{earlier} UNION ALL FROM {found}"))
+    session.run(f"DELETE FROM {stored} AS s USING {touched} AS t WHERE {is_touched}")
+    session.run(f"INSERT INTO {stored} FROM {kept}")
+
+    new = members.with_surrogates(star, model, _versions(model, kept))
+    surrogate = quote(model.surrogate.name)
+    # A placeholder stays until its member arrives, and then hands it its key.
+    old = f"""
+        {model.table} AS s SEMI JOIN {touched} AS t ON {agree(refs(model.key, "s"), refs(model.key, "t"), "=")}
+        WHERE NOT is_inferred OR {surrogate} IN (SELECT {surrogate} FROM {new})
+    """
+    star.merge(model.name, model.table, model.stored, [model.surrogate], old, new)
+
+
+def _in_order(model: Model) -> str:
+    return f"WINDOW w AS (PARTITION BY {listed(model.key)} ORDER BY {AT})"
+
+
+def _essential(model: Model, query: str) -> str:
+    """Without the states that only set type 1 columns which a later state overwrites."""
+    watched = same_as_previous((*model.tracked, *model.previous, STATE), "w")
+    return f"""
+        SELECT * FROM ({query}) {_in_order(model)}
+        QUALIFY NOT ({watched}) OR lead({STATE.name}) OVER w IS DISTINCT FROM {STATE.name}
+    """
+
+
+def _versions(model: Model, table: str) -> str:
+    """A rejected state is passed over: the member stays as it last was."""
+    key, in_order, is_present = listed(model.key), _in_order(model), f"{STATE.name} = {State.PRESENT}"
+    accepted = f"(SELECT * FROM {table} WHERE {STATE.name} <> {State.REJECTED})"
+    if model.tracked:
+        kept_values = (
+            f"CASE WHEN {is_present} THEN {ref} ELSE lag({ref}) OVER w END AS {ref}" for ref in refs(model.tracked)
+        )
+        openings = f"""
+            SELECT {key}, {AT}, NOT ({is_present}) AS is_deleted, {", ".join(kept_values)} FROM {accepted} {in_order}
+            QUALIFY {STATE.name} <> lag({STATE.name}, 1, {State.ABSENT}) OVER w
+                OR ({is_present} AND NOT ({same_as_previous(model.tracked, "w")}))
+        """
+    else:
+        openings = (
+            f"SELECT {key}, 0 AS {AT}, NOT arg_max({is_present}, {AT}) AS is_deleted FROM {accepted} GROUP BY {key}"
+        )
+
+    values = [f"{'o' if column in model.tracked else 'm'}.{quote(column.name)}" for column in model.columns]
+    previous = [f"m.{quote(f'previous_{column.name}')}" for column in model.previous]
+    return f"""
+        SELECT {", ".join(values + previous)}, o.valid_from, o.valid_to, o.valid_to IS NULL AS is_current,
+            o.is_deleted, FALSE AS is_inferred
+        FROM (
+            SELECT *, make_timestamptz(lead({AT}) OVER w // 2) AS valid_to, CASE WHEN lag({AT}) OVER w IS NULL
+                THEN {timestamp(BEGINNING)} ELSE make_timestamptz({AT} // 2) END AS valid_from
+            FROM ({openings}) {in_order}
+        ) AS o JOIN ({_overwritten(model, table)}) AS m ON {agree(refs(model.key, "o"), refs(model.key, "m"), "=")}
+    """
+
+
+def _overwritten(model: Model, table: str) -> str:
+    """Each member's last values, and for type 3 columns the value before the last change."""
+    present = f"SELECT * FROM {table} WHERE {STATE.name} = {State.PRESENT}"
+    values = [f"arg_max_null({ref}, {AT}) AS {ref}" for ref in refs(c for c in model.columns if c not in model.key)]
+    steps = []
+    for index, column in enumerate(model.previous):
+        changed = f"NOT ({same_as_previous([column], 'w')}) AS _cdc_changed_{index}"
+        steps += [f"lag({quote(column.name)}) OVER w AS _cdc_before_{index}", changed]
+        last_change = f"arg_max_null(_cdc_before_{index}, {AT}) FILTER (WHERE _cdc_changed_{index})"
+        values.append(f"{last_change} AS {quote(f'previous_{column.name}')}")
+    return f"""
+        SELECT {", ".join([listed(model.key), *values])}
+        FROM (SELECT {", ".join(["*", *steps])} FROM ({present}) {_in_order(model)}) GROUP BY {listed(model.key)}
+    """

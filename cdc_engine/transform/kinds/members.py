@@ -1,0 +1,84 @@
+"""Surrogate keys and placeholders: the parts of a dimension that its facts depend on."""
+
+from collections.abc import Iterable
+
+from cdc_engine.changes import Column
+from cdc_engine.sql import BEGINNING, listed, quote, refs, timestamp, union_all
+from cdc_engine.transform.compiler.inputs import no_rows
+from cdc_engine.transform.compiler.model import UNKNOWN_KEY, Model
+from cdc_engine.transform.kinds.star import Star
+
+
+def create_key_map(star: Star, dimension: Model) -> None:
+    """Every surrogate key ever given out. Nothing drops this table, so a key outlives any rebuild or edit."""
+    star.session.run("CREATE SCHEMA IF NOT EXISTS _cdc_keys")
+    columns = "member VARCHAR, valid_from TIMESTAMPTZ, surrogate BIGINT"
+    star.session.run(f"CREATE TABLE IF NOT EXISTS {_key_map(dimension)} ({columns})")
+
+
+def with_surrogates(star: Star, dimension: Model, versions: str) -> str:
+    """The rows of the query `versions`, each with the key that belongs to its member and `valid_from`."""
+    session, key_map, surrogate = star.session, _key_map(dimension), quote(dimension.surrogate.name)
+    highest = session.value(f"SELECT coalesce(max(surrogate), 0) FROM {key_map}")
+    rows, _ = session.scratch(f"SELECT *, {_member(dimension)} AS _cdc_member FROM ({versions})")
+    known, _ = session.scratch(f"SELECT * FROM {key_map} WHERE member IN (SELECT _cdc_member FROM {rows})")
+    same = "k.member = v._cdc_member AND k.valid_from = v.valid_from"
+    new, _ = session.scratch(f"""
+        SELECT _cdc_member AS member, valid_from,
+            {highest} + row_number() OVER (ORDER BY valid_from, {listed(dimension.key)}) AS surrogate
+        FROM {rows} AS v ANTI JOIN {known} AS k ON {same}
+    """)
+    session.run(f"INSERT INTO {key_map} SELECT * FROM {new}")
+    return f"""(
+        SELECT k.surrogate AS {surrogate}, v.* EXCLUDE (_cdc_member)
+        FROM {rows} AS v JOIN (FROM {known} UNION ALL FROM {new}) AS k ON {same}
+    )"""
+
+
+def unknown_member(dimension: Model) -> str:
+    return _stand_ins(dimension, f"SELECT {UNKNOWN_KEY} AS {quote(dimension.surrogate.name)}", inferred=False)
+
+
+def add_placeholders(star: Star, dimension: Model, members: str) -> None:
+    """`members` is a table of natural keys that the dimension does not have."""
+    first = with_surrogates(star, dimension, f"SELECT *, {timestamp(BEGINNING)} AS valid_from FROM {members}")
+    rows = _stand_ins(dimension, f"SELECT * EXCLUDE (valid_from) FROM {first}", inferred=True)
+    _merge(star, dimension, f"({no_rows(dimension.stored)})", f"({rows})")
+
+
+def drop_unused_placeholders(star: Star, dimension: Model, uses: Iterable[tuple[str, Column]]) -> None:
+    """`uses` has the table and the key column of every fact that refers to the dimension."""
+    surrogate = quote(dimension.surrogate.name)
+    placeholders, count = star.session.scratch(f"SELECT * FROM {dimension.table} WHERE is_inferred")
+    if not count:
+        return
+    used = [
+        f"SELECT DISTINCT {role} FROM {table} WHERE {role} IN (SELECT {surrogate} FROM {placeholders})"
+        for table, role in ((table, quote(column.name)) for table, column in uses)
+    ]
+    kept = f"{surrogate} IN ({union_all(used)})" if used else "FALSE"
+    _merge(star, dimension, placeholders, f"{placeholders} WHERE {kept}")
+
+
+def _merge(star: Star, dimension: Model, old: str, new: str) -> None:
+    star.merge(dimension.name, dimension.table, dimension.stored, [dimension.surrogate], old, new)
+
+
+def _stand_ins(dimension: Model, query: str, *, inferred: bool) -> str:
+    """Rows that are NULL wherever `query` gives no value."""
+    versioning = f"{timestamp(BEGINNING)} AS valid_from, TRUE AS is_current, FALSE AS is_deleted"
+    given = f"SELECT *, {versioning}, {inferred} AS is_inferred FROM ({query})"
+    return f"{no_rows(dimension.stored)} UNION ALL BY NAME {given}"
+
+
+def _key_map(dimension: Model) -> str:
+    return quote("_cdc_keys", dimension.name)
+
+
+def _member(dimension: Model) -> str:
+    """The natural key as text that stays the same when a type widens or the time zone changes."""
+    parts = []
+    for part, ref in zip(dimension.key, refs(dimension.key), strict=True):
+        text = f"CAST({f'epoch_us({ref})' if part.type.endswith('TIME ZONE') else ref} AS VARCHAR)"
+        parts.append(rf"regexp_replace({text}, '(\.\d*[1-9])0*$|\.0*$', '\1')" if "DECIMAL" in part.type else text)
+    return parts[0] if len(parts) == 1 else f"CAST(json_array({', '.join(parts)}) AS VARCHAR)"

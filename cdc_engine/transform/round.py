@@ -1,0 +1,149 @@
+"""One pass over all models, in dependency order, inside one transaction."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from cdc_engine.changes import Column
+from cdc_engine.config.values import next_due
+from cdc_engine.errors import QueryError
+from cdc_engine.sql import micros, moment
+from cdc_engine.staging import ledger
+from cdc_engine.transform import records, refresh
+from cdc_engine.transform.compiler.graph import Graph
+from cdc_engine.transform.compiler.model import Model
+from cdc_engine.transform.incremental.explain import explain
+from cdc_engine.transform.kinds import calendar, fact, members
+from cdc_engine.transform.kinds.fact import StoredFact
+from cdc_engine.transform.kinds.star import Star
+from cdc_engine.transform.records import Built, Record
+from cdc_engine.transform.refresh import Attempt, Refresh
+
+
+class Setback(Exception):
+    """A model's statement failed, and took the transaction with it."""
+
+    def __init__(self, name: str, error: QueryError) -> None:
+        self.name, self.error = name, error
+
+
+@dataclass
+class Orders:
+    """What a round is told, beyond what it finds in the warehouse."""
+
+    rebuild: Collection[str] = ()
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    """Models not to be run, with the cause."""
+    untouchable: set[str] = field(default_factory=set)
+    """Failed facts whose keys could not be kept up either."""
+
+
+class Round:
+    def __init__(self, star: Star, graph: Graph, stale: Collection[str], orders: Orders) -> None:
+        self._star, self._graph, self._stale, self._orders = star, graph, stale, orders
+        self.before = records.load(star.session)
+        self._records = {name: self.before.get(name, Record(name)) for name in graph.definitions}
+        self._changed_since = cache(lambda batch_id: ledger.changed_since(star.session, batch_id))
+        self._rebuilt: set[str] = set()
+
+    def run(self) -> Mapping[str, Record]:
+        for name in self.before.keys() - self._records.keys():
+            refresh.drop(self._star, self.before[name])
+        early = [name for name in self._records if name in self._graph.early]
+        for name in early:
+            self._advance(name)
+        for name in early:
+            self._drop_unused_placeholders(name)
+        for name in self._records:
+            if name not in self._graph.early:
+                self._advance(name)
+        records.save(self._star.session, self.before, self._records)
+        return self._records
+
+    def _advance(self, name: str) -> None:
+        record, model = self._records[name], self._star.models.get(name)
+        cause = self._orders.failed.get(name)
+        awaited = self._awaited(name, model)
+        with _blaming(name):
+            if model and not cause and not awaited:
+                self._records[name] = self._refresh(model, record)
+                return
+            if record.built and record.built.fact and name not in self._orders.untouchable:
+                fact.rekey(self._star, record.built.fact)
+        if cause:
+            self._records[name] = replace(record, state="failed", cause=cause)
+        else:
+            self._records[name] = replace(record, state="waiting", cause=f"waits for {', '.join(awaited)}")
+
+    def _awaited(self, name: str, model: Model | None) -> list[str]:
+        models = [needed for needed in sorted(self._graph.definitions[name].needs) if not self._is_current(needed)]
+        tables = [input_.staged.target for input_ in model.select.inputs if input_.staged] if model else []
+        return models + [target for target in tables if target in self._stale]
+
+    def _refresh(self, model: Model, record: Record) -> Record:
+        star, built = self._star, record.built
+        work = Refresh(star, model, record, self._orders.attempts.get(model.name, Attempt.INCREMENTAL))
+        ordered = model.name in self._orders.rebuild or self._graph.definitions[model.name].needs & self._rebuilt
+        if ordered:
+            self._rebuilt.add(model.name)
+        if not built or ordered or built.fingerprint != model.fingerprint or self._is_due(model, built):
+            work.build()
+            built = self._describe(model)
+        else:
+            if built.fact:
+                fact.rekey(star, built.fact)
+            work.update(self._changed_since(record.batch_id) if record.batch_id < star.batch_id else ())
+        if model.spec.kind == "calendar" and self._uses_changed(model.name):
+            calendar.cover(star, model, self._uses(model.name))
+        return Record(model.name, star.batch_id, "current", "", built)
+
+    def _describe(self, model: Model) -> Built:
+        stored = StoredFact(model.name, model.table, model.columns, model.key, model.references)
+        return Built(
+            model.schema,
+            model.spec.kind,
+            self._graph.digests[model.name],
+            model.fingerprint,
+            explain(model),
+            stored if model.references else None,
+            time.time_ns() // 1000 if model.spec.every else 0,
+        )
+
+    def _is_due(self, model: Model, built: Built) -> bool:
+        if not model.spec.every:
+            return False
+        return micros(next_due(model.spec.every, moment(built.computed_at), self._star.timezone)) <= time.time() * 1e6
+
+    def _is_current(self, name: str) -> bool:
+        return self._records[name].state == "current"
+
+    def _drop_unused_placeholders(self, name: str) -> None:
+        model = self._star.models.get(name)
+        if model and model.spec.kind == "dimension" and self._is_current(name) and self._uses_changed(name):
+            with _blaming(name):
+                members.drop_unused_placeholders(self._star, model, self._uses(name))
+
+    def _uses(self, dimension: str) -> list[tuple[str, Column]]:
+        return [(stored.table, role) for stored, role in _references(self._records, dimension)]
+
+    def _uses_changed(self, dimension: str) -> bool:
+        now, before = list(_references(self._records, dimension)), list(_references(self.before, dimension))
+        was_held_up = dimension in self._star.replaced or self.before[dimension].state != "current"
+        return was_held_up or now != before or any(self._star.has_changed(stored.name) for stored, _ in now)
+
+
+def _references(known: Mapping[str, Record], dimension: str) -> Iterator[tuple[StoredFact, Column]]:
+    for _, record in sorted(known.items()):
+        if record.built and (stored := record.built.fact):
+            yield from ((stored, r.role) for r in stored.references if r.dimension == dimension)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except QueryError as error:
+        raise Setback(name, error) from None

@@ -1,0 +1,129 @@
+"""Runs rounds, and keeps one model's failure from holding up the others."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import structlog
+
+from cdc_engine.errors import ConfigError, ModelError
+from cdc_engine.staging import ledger, tables
+from cdc_engine.staging.tables import StagedTable
+from cdc_engine.transform import records
+from cdc_engine.transform.compiler.binder import bind_models
+from cdc_engine.transform.compiler.graph import Graph
+from cdc_engine.transform.compiler.model import Model
+from cdc_engine.transform.kinds.star import Star
+from cdc_engine.transform.records import Record
+from cdc_engine.transform.refresh import Attempt
+from cdc_engine.transform.round import Orders, Round, Setback
+from cdc_engine.warehouse.adapter import Session
+
+log = structlog.get_logger()
+
+RETRY_PAUSE = 2.0
+"""Seconds before a failed model is tried again, or ten times as long as the failure took if that is more."""
+
+
+class _Failure(NamedTuple):
+    cause: str
+    batch_id: int
+    retry_at: float
+
+
+class Transformer:
+    """`binder` is a second session, which checks SQL without putting the first one's transaction at risk."""
+
+    def __init__(self, session: Session, binder: Session, graph: Graph) -> None:
+        self._session, self._binder, self._graph = session, binder, graph
+        self._catalog: list[str] | None = None
+        self._shapes: object = None
+        self._models: dict[str, Model] = {}
+        self._faults: dict[str, ConfigError] = {}
+        self._stale: set[str] = set()
+        self._failures: dict[str, _Failure] = {}
+
+    def check(self, staged: Sequence[StagedTable]) -> None:
+        """Refuse a new or edited model that does not fit the tables. One that worked before merely fails."""
+        known = records.load(self._session)
+        for name, fault in bind_models(self._graph, staged, self._binder.describe)[1].items():
+            built = known[name].built if name in known else None
+            if not built or built.digest != self._graph.digests[name]:
+                raise fault
+
+    def update(self, *, rebuild: Collection[str] = (), retry_now: bool = False) -> Mapping[str, Record]:
+        """Absorb every committed batch. All models commit together, along with their checkpoints."""
+        started = time.monotonic()
+        orders = Orders(rebuild)
+        while True:
+            try:
+                with self._session.transaction():
+                    self._compile()
+                    batch_id = ledger.latest_batch(self._session).id
+                    resting = {
+                        name: failure.cause
+                        for name, failure in self._failures.items()
+                        if not retry_now and (failure.batch_id == batch_id or started < failure.retry_at)
+                    }
+                    orders.failed |= resting | {name: _cause(fault) for name, fault in self._faults.items()}
+                    star = Star(self._session, self._models, batch_id, self._graph.config.timezone)
+                    round_ = Round(star, self._graph, self._stale, orders)
+                    after = round_.run()
+            except Setback as setback:
+                self._set_back(setback, orders, batch_id, started)
+            else:
+                self._failures = {name: f for name, f in self._failures.items() if after[name].state == "failed"}
+                _report(round_.before, after, star, time.monotonic() - started)
+                return after
+
+    def _compile(self) -> None:
+        if (catalog := tables.definitions(self._session)) == self._catalog:
+            return
+        self._catalog, staged = catalog, [tables.parse(definition) for definition in catalog]
+        self._stale = {table.target for table in staged if table.state == "stale"}
+        shapes = [(t.target, t.history_columns, t.key, t.key_since, t.state == "retired") for t in staged]
+        if shapes != self._shapes:
+            self._shapes, self._failures = shapes, {}
+            self._models, self._faults = bind_models(self._graph, staged, self._binder.describe)
+
+    def _set_back(self, setback: Setback, orders: Orders, batch_id: int, started: float) -> None:
+        name, cause = setback.name, setback.error.problem
+        attempt = orders.attempts.get(name, Attempt.INCREMENTAL)
+        log.debug("round rolled back", model=name, attempt=attempt.name, cause=cause)
+        if name in orders.untouchable:
+            raise ModelError(f"Model {name} cannot be updated: {cause}", f"Run `cdc rebuild {name}`.")
+        if name in orders.failed or name not in self._models:
+            orders.untouchable.add(name)
+        elif attempt < Attempt.last_for(self._models[name]):
+            orders.attempts[name] = Attempt(attempt + 1)
+        else:
+            now = time.monotonic()
+            orders.failed[name] = cause
+            self._failures[name] = _Failure(cause, batch_id, now + max(RETRY_PAUSE, 10 * (now - started)))
+
+
+def raise_failures(known: Mapping[str, Record]) -> None:
+    if failed := [f"Model {r.name} failed: {r.cause.rstrip('.')}." for r in known.values() if r.state == "failed"]:
+        raise ModelError(
+            "\n".join(failed),
+            "Correct the model or the source's data, and it catches up. Capture and the other models went on.",
+        )
+
+
+def _cause(fault: ConfigError) -> str:
+    return fault.problem.partition(": ")[2]
+
+
+def _report(before: Mapping[str, Record], after: Mapping[str, Record], star: Star, seconds: float) -> None:
+    for name in before.keys() - after.keys():
+        log.info("model dropped, as the project no longer has it", model=name)
+    for name, record in after.items():
+        earlier = before.get(name, Record(name))
+        if record.state == "failed" and earlier.cause != record.cause:
+            log.error("model failed", model=name, cause=record.cause)
+        elif record.built and record.built != earlier.built and not record.built.computed_at:
+            log.info("model built", model=name, plan=record.built.plan)
+        elif record.state == "current" and earlier.state == "failed":
+            log.info("model caught up", model=name)
+    if changed := sorted({*star.deltas, *star.replaced}):
+        log.debug("models updated", models=changed, batch=star.batch_id, seconds=round(seconds, 3))

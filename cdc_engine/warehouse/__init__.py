@@ -1,0 +1,1 @@
+"""One small adapter per database engine. Adapters hold no history or model logic."""

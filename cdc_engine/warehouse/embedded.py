@@ -1,0 +1,156 @@
+"""The DuckDB adapter."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+import duckdb
+import pyarrow as pa
+
+from cdc_engine.changes import Column
+from cdc_engine.errors import CdcError, Interrupted, QueryError, WarehouseError
+from cdc_engine.sql import literal
+
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "python_enable_replacements": False,
+    # A checkpoint rewrites every row group that changed, so at the default of 16 MB it dominates a backlog.
+    "checkpoint_threshold": "128MB",
+}
+_STORAGE_FAILURES = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
+
+
+class FileInUse(WarehouseError):
+    """Another program has the file open."""
+
+
+class DuckDBWarehouse:
+    """Without a path, an empty database in memory."""
+
+    def __init__(self, path: Path | None, timezone: str, *, read_only: bool = False) -> None:
+        self._timezone = timezone
+        self._lock = threading.Lock()
+        self._cursors: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
+        try:
+            self._connection = duckdb.connect(path or ":memory:", read_only=read_only, config=_SETTINGS)
+        except duckdb.Error as error:
+            if isinstance(error, duckdb.ConnectionException) or "lock" in str(error).replace(str(path), ""):
+                holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
+                raise FileInUse(
+                    f"The warehouse {path} is open in {holder[1] if holder else 'another connection'}.",
+                    "DuckDB allows one writing program at a time. Close the other, and try again.",
+                ) from None
+            raise WarehouseError(
+                f"Cannot open the warehouse {path}: {error}", "Check `warehouse:` and the file's permissions."
+            ) from None
+
+    def session(self) -> "DuckDBSession":
+        with self._lock, _translated():
+            self._cursors.add(cursor := self._connection.cursor())
+        session = DuckDBSession(cursor)
+        session.run(f"SET TimeZone = {literal(self._timezone)}; SET enable_progress_bar = false")
+        return session
+
+    def interrupt(self) -> None:
+        with self._lock:
+            for cursor in self._cursors:
+                with suppress(duckdb.ConnectionException):
+                    cursor.interrupt()
+
+    def close(self) -> None:
+        with _translated():
+            self._connection.close()
+
+
+class DuckDBSession:
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        self._numbers = count()
+        self._scratch: list[str] = []
+
+    @contextmanager
+    def transaction(self, *, read_only: bool = False) -> Iterator[None]:
+        try:
+            self.run("BEGIN TRANSACTION READ ONLY" if read_only else "BEGIN")
+            yield
+            # COMMIT would roll a failed transaction back in silence, where any other statement raises.
+            self.run("SELECT 1")
+            self.discard(*self._scratch)
+            self.run("COMMIT")
+        except BaseException:
+            with suppress(CdcError):
+                self.run("ROLLBACK")
+            with suppress(CdcError):
+                self.discard(*self._scratch)
+            raise
+        finally:
+            self._scratch.clear()
+
+    def run(self, statement: str) -> int:
+        result = self.rows(statement)
+        return int(result[0][0]) if result else 0
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        with _translated():
+            return self._connection.execute(query).fetchall()
+
+    def value(self, query: str) -> Any:
+        ((value, *_),) = self.rows(query)
+        return value
+
+    def read(self, query: str) -> pa.Table:
+        with _translated():
+            statements = self._connection.extract_statements(query)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise QueryError(
+                    "Only a single SELECT can be run here.",
+                    "Send one query at a time; a PIVOT needs its IN list. The engine alone writes the warehouse.",
+                )
+            return self._connection.sql(query).to_arrow_table()
+
+    def describe(self, query: str) -> tuple[Column, ...]:
+        return tuple(Column(name, type_) for name, type_, *_ in self.rows(f"DESCRIBE {query}"))
+
+    def scratch(self, query: str) -> tuple[str, int]:
+        name = f"_cdc_scratch_{next(self._numbers)}"
+        self._scratch.append(name)
+        return name, self.run(f"CREATE TEMP TABLE {name} AS {query}")
+
+    def discard(self, *scratch: str) -> None:
+        if scratch:
+            self.run("; ".join(f"DROP TABLE IF EXISTS {name}" for name in scratch))
+
+    @contextmanager
+    def expose(self, data: pa.Table) -> Iterator[str]:
+        name = f"_cdc_arrow_{next(self._numbers)}"
+        with _translated():
+            self._connection.register(name, data)
+        try:
+            yield name
+        finally:
+            # In a failed transaction this cannot run, and the rollback forgets the name anyway.
+            with suppress(duckdb.Error):
+                self._connection.unregister(name)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.InterruptException:
+        raise Interrupted from None
+    except _STORAGE_FAILURES as error:
+        remedy = "Check the disk's free space and the file's permissions. What was committed is safe."
+        raise WarehouseError(f"The warehouse failed: {error}", remedy) from None
+    except duckdb.Error as error:
+        # The excerpt after LINE would show generated SQL, which the user never wrote.
+        problem = " ".join(str(error).partition("\nLINE ")[0].split())
+        raise QueryError(problem, "Correct the SQL.") from None

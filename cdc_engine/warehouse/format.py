@@ -1,0 +1,46 @@
+"""The engine's own tables, and the stamp that says how a warehouse is laid out."""
+
+from uuid import uuid4
+
+from cdc_engine.errors import WarehouseError
+from cdc_engine.sql import literal
+from cdc_engine.warehouse.adapter import Session
+
+FORMAT = 1
+
+_TABLES = {
+    "warehouse": "format INTEGER, id VARCHAR",
+    "sources": 'source VARCHAR, "position" VARCHAR, server VARCHAR, clock TIMESTAMPTZ, level_at TIMESTAMPTZ',
+    "tables": "source VARCHAR, name VARCHAR, definition VARCHAR",
+    "models": "name VARCHAR, batch_id BIGINT, definition VARCHAR",
+    "batches": 'batch_id BIGINT, target VARCHAR, recorded_at TIMESTAMPTZ, "position" VARCHAR, '
+    "rows_read BIGINT, rows_applied BIGINT, rows_unchanged BIGINT, rows_rejected BIGINT",
+    "rejects": "batch_id BIGINT, target VARCHAR, reason VARCHAR, origin VARCHAR, raw VARCHAR",
+    "gaps": "batch_id BIGINT, target VARCHAR, gap_from TIMESTAMPTZ, gap_to TIMESTAMPTZ, reason VARCHAR",
+}
+
+
+def read_id(session: Session) -> str | None:
+    """The warehouse's id, or None for a database that is not a warehouse yet."""
+    if not session.rows("SELECT 1 FROM information_schema.schemata WHERE schema_name = '_cdc'"):
+        return None
+    ((found, warehouse_id),) = session.rows("SELECT format, id FROM _cdc.warehouse")
+    if found != FORMAT:
+        raise WarehouseError(
+            f"The warehouse has storage format {found}, and this version reads format {FORMAT}.",
+            "Upgrade cdc-engine. The warehouse was not touched.",
+        )
+    return str(warehouse_id)
+
+
+def initialise(session: Session) -> str:
+    """Make the database a warehouse unless it is one, and return its id."""
+    if existing := read_id(session):
+        return existing
+    warehouse_id = str(uuid4())
+    with session.transaction():
+        session.run("CREATE SCHEMA _cdc")
+        for name, columns in _TABLES.items():
+            session.run(f"CREATE TABLE _cdc.{name} ({columns})")
+        session.run(f"INSERT INTO _cdc.warehouse VALUES ({FORMAT}, {literal(warehouse_id)})")
+    return warehouse_id

@@ -1,0 +1,105 @@
+"""Decodes pgoutput (protocol version 1, text values) into change batches. It does no I/O."""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from cdc_engine.buffers import Offsets
+from cdc_engine.changes import ChangeBatch, Position, TableChanges, TableSchema
+from cdc_engine.errors import SourceError
+from cdc_postgres.lsn import EPOCH, format_lsns
+from cdc_postgres.messages import (
+    BEGIN,
+    COMMIT,
+    DELETE,
+    INSERT,
+    ORIGIN,
+    RELATION,
+    TRUNCATE,
+    TYPE,
+    UPDATE,
+    Messages,
+)
+from cdc_postgres.tuples import decode_rows
+
+_KNOWN = (BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE, TYPE, ORIGIN)
+
+
+class Decoder:
+    def __init__(self, source: str, tables: Sequence[TableSchema]) -> None:
+        self._source = source
+        self._tables = {int(table.id): table for table in tables}
+        self._unfinished = np.empty((2, 0), np.int64)
+        """The commit position and time of a transaction that the last batch ended inside."""
+
+    def decode(self, messages: Messages, position: Position | None, source_time: int) -> ChangeBatch:
+        """`messages` follow those of the last call. Without a position, they end inside a transaction."""
+        try:
+            return self._decode(messages, position, source_time)
+        except (ValueError, IndexError, struct.error) as error:
+            # Arrow's own errors, which are ValueErrors too, would quote a value.
+            cause = error if type(error) is ValueError else "a message is damaged"
+            raise SourceError(
+                f"The log of source {self._source} cannot be decoded: {cause}.",
+                "Nothing was skipped. To go on from a fresh read, run `cdc teardown --yes`, then `cdc run`.",
+            ) from None
+
+    def _decode(self, messages: Messages, position: Position | None, source_time: int) -> ChangeBatch:
+        kinds = messages.kinds
+        if not np.isin(kinds, _KNOWN).all():
+            raise ValueError("a message is of an unknown kind")
+        begins = messages.of_kind(BEGIN)
+        begun = [messages.field(begins, 1, ">i8"), messages.field(begins, 9, ">i8") + EPOCH]
+        lsns, times = commits = np.concatenate([self._unfinished, begun], axis=1)
+        transaction = np.cumsum(kinds == BEGIN) + (self._unfinished.shape[1] - 1)
+        self._unfinished = commits[:, :0] if position else commits[:, -1:]
+
+        altered = self._altered(messages, transaction)
+        changes: dict[str, TableChanges] = {}
+        for oid, indexes in _by_table(messages):
+            if (transaction[indexes] < 0).any():
+                raise ValueError("a change lies outside any transaction")
+            if oid in altered:
+                indexes = indexes[transaction[indexes] < altered[oid]]
+            if (table := self._tables.get(oid)) and len(indexes):
+                changes[table.name] = decode_rows(table, messages, indexes, transaction[indexes])
+        lost = frozenset(self._tables.pop(oid).name for oid in altered)
+        return ChangeBatch(changes, times, format_lsns(lsns), position, source_time, lost)
+
+    def _altered(self, messages: Messages, transaction: Offsets) -> dict[int, int]:
+        """For each table whose rows no longer have the staged shape, the first transaction where that is so."""
+        altered: dict[int, int] = {}
+        indexes = messages.of_kind(RELATION)
+        for index, oid in zip(indexes.tolist(), messages.field(indexes, 1, ">u4").tolist(), strict=True):
+            if oid in self._tables and not _has_shape(messages.body(index), self._tables[oid]):
+                altered.setdefault(oid, int(transaction[index]))
+        return altered
+
+
+def _by_table(messages: Messages) -> list[tuple[int, Offsets]]:
+    """Each table's row messages and truncations, in order."""
+    indexes = np.flatnonzero(np.isin(messages.kinds, (INSERT, UPDATE, DELETE)))
+    oids = messages.field(indexes, 1, ">u4")
+    truncations = [
+        (index, oid)
+        for index in messages.of_kind(TRUNCATE).tolist()
+        for (oid,) in struct.iter_unpack(">I", messages.body(index)[5:])
+    ]
+    if truncations:
+        indexes, oids = np.concatenate([[indexes, oids], np.transpose(truncations)], axis=1)
+    if not len(indexes):
+        return []
+    order = np.lexsort((indexes, oids)) if truncations else np.argsort(oids, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(oids[order])) + 1)
+    return [(int(oids[group[0]]), indexes[group]) for group in groups]
+
+
+def _has_shape(relation: bytes, table: TableSchema) -> bool:
+    _schema, _name, rest = relation[4:].split(b"\0", 2)
+    identity: str = table.details["identity"]
+    expected = identity.encode() + struct.pack(">H", len(table.columns))
+    for column, (type_oid, modifier) in zip(table.columns, table.details["types"], strict=True):
+        identifies = identity == "f" or column.name in table.key
+        expected += bytes([identifies]) + column.name.encode() + b"\0" + struct.pack(">Ii", type_oid, modifier)
+    return rest == expected

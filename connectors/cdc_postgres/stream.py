@@ -1,0 +1,190 @@
+"""Reads the replication stream in gulps, and cuts it into batches at transaction boundaries.
+
+Transactions arrive whole and in commit order. A position is where a commit ends, or where a keepalive
+between transactions says that the server has got to: every commit before it has been sent, and
+starting from it sends every commit after. Nothing but a committed position is ever acknowledged.
+"""
+
+import select
+import struct
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import psycopg
+from psycopg import errors, pq
+
+from cdc_engine.buffers import integers
+from cdc_engine.changes import ChangeBatch, Position, TableSchema
+from cdc_engine.connector import SourceSpec
+from cdc_postgres.lsn import EPOCH, format_lsn, parse_lsn
+from cdc_postgres.messages import BEGIN, COMMIT, Messages
+from cdc_postgres.pgoutput import Decoder
+from cdc_postgres.server import Server
+from cdc_postgres.slot import once_released
+
+MAX_BATCH_BYTES = 64 << 20
+GULP_MESSAGES, GULP_BYTES = 32_768, 8 << 20
+GULP_PAUSE = 0.02
+"""The server makes a system call per message. While we sleep, the kernel joins them for both of us."""
+BACKLOG_WAIT = 2.0
+"""Changes older than this gain nothing from a quick small batch, so a backlog's batches fill up."""
+FEEDBACK_INTERVAL = 0.5
+IDLE_INTERVAL = 5.0
+"""How often a position is committed when no captured table changes, so that the slot moves on."""
+
+_DATA, _KEEPALIVE = b"wk"
+_DATA_HEADER = 25
+
+
+class PostgresStream:
+    def __init__(
+        self,
+        server: Server,
+        spec: SourceSpec,
+        tables: Sequence[TableSchema],
+        start: Position,
+        until: Position | None,
+    ) -> None:
+        self._server, self._spec, self._origin = server, spec, start.server
+        self._decoder = Decoder(spec.name, tables)
+        self._until = parse_lsn(until.offset) if until else None
+        self._position = self._acknowledged = parse_lsn(start.offset)
+        self._source_time = 0
+        self._whole: list[Messages] = []
+        self._open: list[Messages] = []
+        """Messages up to `_position`, and those of the transaction after it."""
+        self._inside_transaction = self._behind = self._arrived = self.finished = False
+        self._last_batch = self._waiting_since = time.monotonic()
+        self._last_feedback = 0.0
+        self._connection = server.connect(replication=True)
+        self._pgconn = self._connection.pgconn
+        self._readable = select.poll()
+        self._readable.register(self._pgconn.socket, select.POLLIN)
+
+    @once_released
+    def start(self) -> None:
+        name = self._spec.object_name
+        options = f"proto_version '1', publication_names '{name}'"
+        result = self._pgconn.exec_(
+            f"START_REPLICATION SLOT {name} LOGICAL {format_lsn(self._position)} ({options})".encode()
+        )
+        if result.status != pq.ExecStatus.COPY_BOTH:
+            raise errors.error_from_result(result)
+
+    def read(self) -> ChangeBatch | None:
+        with self._server.errors():
+            self.keep_alive()
+            data, sizes = self._gulp()
+        if sizes:
+            self._absorb(np.frombuffer(data, np.uint8), np.array(sizes))
+        if batch := self._due_batch():
+            return batch
+        if len(sizes) < self._gulp_size and len(data) < GULP_BYTES:
+            time.sleep(min(GULP_PAUSE, self._spec.max_wait))
+            if not sizes:
+                self._behind = False
+                self._readable.poll(0 if self._whole else 100)
+        return None
+
+    def keep_alive(self) -> None:
+        if time.monotonic() - self._last_feedback >= FEEDBACK_INTERVAL:
+            with self._server.errors():
+                self._send_feedback()
+
+    def acknowledge(self, position: Position) -> None:
+        self._acknowledged = parse_lsn(position.offset)
+
+    def close(self) -> None:
+        with suppress(psycopg.Error):
+            if self._last_feedback:
+                self._send_feedback()
+                self._pgconn.put_copy_end()
+                # The server has taken in the last acknowledgement once it ends its side of the stream.
+                deadline = time.monotonic() + 1
+                while time.monotonic() < deadline:
+                    self._gulp()
+                    self._readable.poll(50)
+        self._connection.close()
+
+    @property
+    def _gulp_size(self) -> int:
+        return min(GULP_MESSAGES, self._spec.max_rows)
+
+    def _gulp(self) -> tuple[bytearray, list[int]]:
+        data, sizes = bytearray(), list[int]()
+        receive, wanted = self._pgconn.get_copy_data, self._gulp_size
+        while len(sizes) < wanted and len(data) < GULP_BYTES:
+            size, message = receive(1)
+            while size > 0:
+                data += message
+                sizes.append(size)
+                if len(sizes) == wanted:
+                    return data, sizes
+                size, message = receive(1)
+            if size < 0:
+                result = self._pgconn.get_result()
+                if result and result.status == pq.ExecStatus.FATAL_ERROR:
+                    raise errors.error_from_result(result)
+                raise psycopg.OperationalError("the server ended the replication stream")
+            if not self._readable.poll(0):
+                break
+            self._pgconn.consume_input()
+        return data, sizes
+
+    def _absorb(self, data: np.ndarray, sizes: np.ndarray) -> None:
+        ends = np.cumsum(sizes)
+        starts = ends - sizes
+        is_data = data[starts] == _DATA
+        messages = Messages(data, starts[is_data] + _DATA_HEADER, ends[is_data])
+        begins, commits = messages.of_kind(BEGIN), messages.of_kind(COMMIT)
+
+        if self._until is not None and len(late := begins[messages.field(begins, 1, ">i8") >= self._until]):
+            messages, commits, self._arrived = messages[: late[0]], commits[commits < late[0]], True
+        cut = int(commits[-1]) + 1 if len(commits) else 0
+        if cut:
+            lsn, committed = (int(messages.field(commits[-1:], offset, ">i8")[0]) for offset in (10, 18))
+            sent = int(messages.field(commits[-1:], -8, ">i8")[0])
+            self._behind = sent - committed > BACKLOG_WAIT * 1e6
+            self._position, self._source_time = lsn, committed + EPOCH
+            if not self._whole:
+                self._waiting_since = time.monotonic()
+            self._whole += [*self._open, messages[:cut]]
+            self._open, self._inside_transaction = [], False
+        if cut < len(messages):
+            self._open.append(messages[cut:])
+            self._inside_transaction = True
+
+        keepalives = starts[data[starts] == _KEEPALIVE][-1:]
+        if len(keepalives) and not self._inside_transaction and not self._arrived:
+            lsn, sent = (int(integers(data, keepalives + offset, ">i8")[0]) for offset in (1, 9))
+            if lsn >= self._position:
+                self._position, self._source_time = lsn, sent + EPOCH
+        if self._until is not None and (self._arrived or self._position >= self._until):
+            self._position, self._arrived = self._until, True
+
+    def _due_batch(self) -> ChangeBatch | None:
+        now = time.monotonic()
+        runs = self._whole + self._open
+        full = sum(map(len, runs)) >= self._spec.max_rows or sum(len(run.data) for run in runs) >= MAX_BATCH_BYTES
+        if self._whole:
+            wait = max(self._spec.max_wait, BACKLOG_WAIT if self._behind else 0)
+            due = full or now - self._waiting_since >= wait
+        elif full and not self._arrived:
+            runs, self._open = self._open, []
+            return self._decoder.decode(Messages.join(runs), None, self._source_time)
+        else:
+            due = not self._inside_transaction and self._source_time > 0 and now - self._last_batch >= IDLE_INTERVAL
+        if not (due or self._arrived):
+            return None
+        runs, self._whole, self._last_batch, self.finished = self._whole, [], now, self._arrived
+        position = Position(format_lsn(self._position), self._origin)
+        return self._decoder.decode(Messages.join(runs), position, self._source_time)
+
+    def _send_feedback(self) -> None:
+        # Asking for a reply makes the server say how far it has got, even while it has nothing to send.
+        lsn, now = self._acknowledged, time.time_ns() // 1000 - EPOCH
+        self._pgconn.put_copy_data(struct.pack(">cqqqq?", b"r", lsn, lsn, lsn, now, True))
+        self._pgconn.flush()
+        self._last_feedback = time.monotonic()
