@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cdc_engine.errors import CdcError
 
-NEEDED = ("postgres", "initdb", "pgbench", "pg_recvlogical")
+NEEDED = ("postgres", "initdb", "psql", "pgbench", "pg_recvlogical")
 OLDEST = 14
 
 
