@@ -1,5 +1,6 @@
 """Prints query results. DuckDB writes the values, so that every type reads as it does in SQL."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
@@ -57,7 +58,7 @@ def print_json(result: pa.Table, timezone: str) -> None:
     def member(name: str, value: str, type_: pa.DataType) -> str:
         as_json = f"CAST(to_json({value}) AS VARCHAR)"
         if pa.types.is_decimal(type_):
-            as_json = f"CAST({value} AS VARCHAR)"
+            as_json = rf"regexp_replace(CAST({value} AS VARCHAR), '^(-?)\.', '\10.')"
         elif pa.types.is_floating(type_):
             # JSON has no NaN or infinity.
             as_json = f"""CASE WHEN isfinite({value}) THEN CAST({value} AS VARCHAR) ELSE '"' || {value} || '"' END"""
@@ -72,9 +73,16 @@ def print_json(result: pa.Table, timezone: str) -> None:
     separator = "[\n"
     for chunk in objects.column(0).chunks:
         for members in chunk.to_pylist():
-            sys.stdout.write(f"{separator}  {{{members}}}")
+            sys.stdout.write(f"{separator}  {{{_strict(members)}}}")
             separator = ",\n"
     print("\n]" if result.num_rows else "[]")
+
+
+def _strict(text: str) -> str:
+    """Inside lists and structs, DuckDB writes NaN and Infinity as bare words, which JSON does not allow."""
+    if "NaN" not in text and "Infinity" not in text:
+        return text
+    return re.sub(r'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)', lambda match: f'"{match[1]}"' if match[1] else match[0], text)
 
 
 def _select(table: pa.Table, timezone: str, outputs: Callable[[list[str]], str]) -> pa.Table:

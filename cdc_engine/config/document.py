@@ -45,7 +45,9 @@ class Document:
     def error(self, keys: tuple[str, ...], problem: str, remedy: str) -> ConfigError:
         """An error at `keys`, or at the nearest enclosing key that the file has."""
         line = next(self._lines[keys[:n]] for n in range(len(keys), -1, -1) if keys[:n] in self._lines)
-        place = f"{'.'.join(keys)}: " if keys else ""
+        # With a space missing after its colon, a key takes in its value, which may be a secret.
+        shown = [re.sub(r"(?s)([:=]).+", r"\1...", key) for key in keys]
+        place = f"{'.'.join(shown)}: " if keys else ""
         return ConfigError(f"{self.path}, line {line}: {place}{problem}.", remedy)
 
     def _convert(self, node: yaml.Node, keys: tuple[str, ...]) -> Any:

@@ -26,7 +26,7 @@ def load_project(path: Path) -> Project:
     except ValidationError as error:
         raise _explain(error, document) from None
     models = {name: _with_sql(name, model, path.parent) for name, model in project.models.items()}
-    warehouse = (path.parent / project.warehouse.expanduser()).resolve()
+    warehouse = (path.parent / project.warehouse).resolve()
     return project.model_copy(update={"warehouse": warehouse, "models": models})
 
 

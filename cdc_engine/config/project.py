@@ -72,8 +72,8 @@ class Source(Section):
         """How often `table` is compared, if it is captured that way."""
         given = (
             options.every
-            for pattern, options in sorted(self.tables.items(), key=lambda item: "*" in item[0])
-            if fnmatchcase(table, pattern.rpartition(".")[2])
+            for pattern, options in sorted(self.tables.items(), key=lambda item: "*" in item[0] or "?" in item[0])
+            if pattern == table or fnmatchcase(table, pattern.rpartition(".")[2].replace("[", "[[]"))
         )
         return next(given, Table().every)
 
@@ -147,6 +147,14 @@ class Project(Section):
         if "://" in str(warehouse) or str(warehouse).startswith(":"):
             raise ValueError("this version supports only a DuckDB file, such as warehouse.duckdb")
         return warehouse
+
+    @field_validator("warehouse")
+    @classmethod
+    def _in_home(cls, warehouse: Path) -> Path:
+        try:
+            return warehouse.expanduser()
+        except RuntimeError:
+            raise ValueError(f"there is no home folder {warehouse.parts[0]}") from None
 
     @field_validator("dialect")
     @classmethod

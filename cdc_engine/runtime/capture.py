@@ -77,6 +77,8 @@ class Capture:
         self._notices: set[str] = set()
         self._described_at = self._reported_at = time.monotonic()
         self._unreported = 0
+        self._cancelling = threading.Lock()
+        """Keeps the cancelling of a first load from hitting the clean-up after it."""
         self.loaded = threading.Event()
         """Set once every table is in staging."""
 
@@ -97,7 +99,11 @@ class Capture:
         )(self._attempt, goal)
 
     def cancel(self) -> None:
-        self._connector.cancel()
+        if self._cancelling.acquire(blocking=False):
+            try:
+                self._connector.cancel()
+            finally:
+                self._cancelling.release()
 
     def close(self) -> None:
         self._connector.close()
@@ -175,9 +181,9 @@ class Capture:
             try:
                 with self._connector.snapshot(schemas, Anchor.START) as snapshot:
                     self._load(writer, snapshot, schemas)
-            except CdcError:
+            except Exception:
                 # Nothing will ever read that log, so the source must not go on keeping it.
-                with suppress(CdcError):
+                with self._cancelling, suppress(CdcError):
                     self._connector.teardown(None)
                 raise
 

@@ -1,5 +1,6 @@
 """Users' queries, over the present or the past."""
 
+import re
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -16,6 +17,8 @@ from cdc_engine.warehouse.adapter import Session
 
 
 def run_query(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
+    if re.search("[\ud800-\udfff]", text):
+        raise QueryError("The query is not valid UTF-8 text.", "Check the encoding of the terminal or the file.")
     with session.transaction(read_only=True):
         if as_of is None and known_at is None:
             return session.read(text if project.dialect == DIALECT else render(parse_select(text, project.dialect)))

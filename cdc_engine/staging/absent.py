@@ -3,10 +3,13 @@
 from collections.abc import Collection
 
 from cdc_engine.changes import Op
-from cdc_engine.errors import SourceError
 from cdc_engine.sql import listed, quote, same_key
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse.adapter import Session
+
+
+class UnknownRow(Exception):
+    """A change builds on a row that staging does not have, as after DDL that rewrote the keys."""
 
 
 def filled(session: Session, table: StagedTable, changes: str, absences: str, ordinals: Collection[int]) -> str:
@@ -45,10 +48,7 @@ def filled(session: Session, table: StagedTable, changes: str, absences: str, or
         WINDOW w AS (PARTITION BY _origin ORDER BY _seq)
     """)
     if session.rows(f"SELECT 1 FROM {absences} ANTI JOIN {donors} USING (_seq) LIMIT 1"):
-        raise SourceError(
-            f"The log updates a row of {table.target} that staging does not have.",
-            "To go on from a fresh read, run `cdc teardown --yes`, then `cdc run`.",
-        )
+        raise UnknownRow
     replaced = ", ".join(
         f"CASE WHEN d._donor_{n} <> c._seq AND c._op <> {Op.DELETE} THEN s{n}.{name} ELSE c.{name} END AS {name}"
         for n, name in ((n, quote(column.name)) for n, column in holed.items())

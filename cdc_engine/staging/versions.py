@@ -58,6 +58,25 @@ def end_all(session: Session, table: StagedTable, valid_to: int, batch: Batch) -
     return session.run(f"DELETE FROM {table.live}")
 
 
+def end_superseded(session: Session, table: StagedTable, batch: Batch) -> int:
+    """Leave one live version per key. A log that missed a change, as of DDL, can insert a key a second time."""
+    key, version = listed(table.key), listed(table.keyed_columns + OPENING)
+    twins, count = session.scratch(f"""
+        SELECT {version}, lead(_valid_from) OVER (PARTITION BY {key} ORDER BY _valid_from) AS _valid_to
+        FROM {table.live} AS l
+        SEMI JOIN (SELECT {key} FROM {table.live} GROUP BY {key} HAVING count(*) > 1) AS t
+        ON {same_key(table.key, "l", "t")}
+    """)
+    if not count:
+        return 0
+    session.run(f"DELETE FROM {table.live} AS l USING {twins} AS t WHERE {same_key(table.key, 'l', 't')}")
+    session.run(f"""
+        INSERT INTO {table.ended} ({version}, {listed(CLOSING)})
+        SELECT {version}, _valid_to, NULL, {batch.id} FROM {twins} WHERE _valid_to > _valid_from
+    """)
+    return count - session.run(f"{_into_live(table)} SELECT {version} FROM {twins} WHERE _valid_to IS NULL")
+
+
 def _steps(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:
     """Each revised key's states in order: the stored one, then each transaction's, if it differs."""
     columns = listed(table.keyed_columns)

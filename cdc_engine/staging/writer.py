@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cdc_engine.changes import ChangeBatch, Rows, TableSchema
 from cdc_engine.connector import Snapshot
 from cdc_engine.staging import compare, evolve, keyless, ledger, tables, versions
+from cdc_engine.staging.absent import UnknownRow
 from cdc_engine.staging.intake import Intake
 from cdc_engine.staging.ledger import Batch, Tally
 from cdc_engine.staging.pending import PendingChanges, apply_changes
@@ -36,17 +37,27 @@ class SourceWriter:
     def write(self, changes: ChangeBatch) -> dict[str, Tally] | None:
         """Returns what was committed, or None if the batch ends inside a transaction and was held back."""
         valid_times = self._valid_times(changes.commit_times)
+        # What is held back of a table that is lost now may be only a part of its transaction.
+        torn = changes.lost & self._pending.keys()
+        self._pending = {name: pending for name, pending in self._pending.items() if name not in torn}
         self.inside_transaction = changes.position is None
         self._lost |= changes.lost
         for name, table_changes in changes.tables.items():
+            if name in torn or not self.tables[name].follows_log:
+                continue
             if name not in self._pending:
                 self._pending[name] = PendingChanges(self._session, self.tables[name])
             self._pending[name].add(table_changes, valid_times, changes.commit_positions)
         if changes.position is None:
             return None
         with self._batch() as batch:
-            tallies = {pending.table.target: pending.apply(batch) for pending in self._pending.values()}
-            self.tables.update((name, pending.table) for name, pending in self._pending.items())
+            tallies = {}
+            for name, pending in self._pending.items():
+                try:
+                    tallies[pending.table.target] = pending.apply(batch)
+                except UnknownRow:
+                    self._lost.add(name)
+                self.tables[name] = pending.table
             self._suspend(self._lost, "stale")
             ledger.record(self._session, batch, changes.position, tallies)
             level_at = max(changes.source_time, self.checkpoint.level_at)
@@ -134,7 +145,10 @@ class SourceWriter:
             intake.add(chunk)
         with intake.typed(batch) as rows:
             table = intake.table
-            ended = versions.end_all(session, table, now, batch) if table.key_since == now else 0
+            if table.key_since == now:
+                ended = versions.end_all(session, table, now, batch)
+            else:
+                ended = versions.end_superseded(session, table, batch) if before.schema.capture == "log" else 0
             changes, _ = session.scratch(compare.differences(table, rows, now, offset))
             applied = ended + apply_changes(session, table, changes, batch)
         if before.state != "live":

@@ -48,6 +48,13 @@ class DuckDBWarehouse:
             raise WarehouseError(
                 f"Cannot open the warehouse {path}: {error}", "Check `warehouse:` and the file's permissions."
             ) from None
+        # Given a CSV, JSON or Parquet file, DuckDB opens a database in memory, which would lose every commit.
+        stored = "SELECT 1 FROM duckdb_databases() WHERE database_name = current_database() AND path IS NOT NULL"
+        if path and not self._connection.execute(stored).fetchall():
+            self._connection.close()
+            raise WarehouseError(
+                f"The warehouse {path} is not a DuckDB database.", "Set `warehouse:` to a name that ends in .duckdb."
+            )
 
     def session(self) -> "DuckDBSession":
         with self._lock, _translated():

@@ -24,6 +24,12 @@ class Relation(NamedTuple):
     identity: str
 
 
+class Key(NamedTuple):
+    numbers: Sequence[int] = ()
+    is_identity: bool = False
+    constraint: int | None = None
+
+
 _RELATIONS = """
     SELECT c.oid, n.nspname, c.relname, pg_table_is_visible(c.oid), c.relkind, c.relispartition,
         c.relpersistence = 'p', c.relreplident
@@ -50,13 +56,15 @@ _COLUMNS = """
     ORDER BY a.attrelid, a.attnum
 """
 _KEYS = """
-    SELECT DISTINCT ON (indrelid) indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisreplident
+    SELECT DISTINCT ON (indrelid) indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisreplident,
+        (SELECT oid FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid AND contype = 'p')
     FROM pg_index
     WHERE indrelid = ANY(%(oids)s::oid[]) AND (indisprimary OR indisreplident) AND indimmediate AND indisvalid
     ORDER BY indrelid, indisreplident DESC
 """
+# A publication's xmin moves when someone alters which kinds of change it carries.
 _PUBLISHED = """
-    SELECT r.prrelid, r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+    SELECT r.prrelid, r.oid || '/' || p.xmin FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
     WHERE p.pubname = %(publication)s
 """
 _KINDS = {"p": "a partitioned table", "v": "a view", "m": "a materialized view", "f": "a foreign table"}
@@ -72,10 +80,10 @@ def describe(connection: Connection, spec: SourceSpec) -> list[TableSchema]:
     attributes: dict[int, list[Any]] = {relation.oid: [] for relation in chosen}
     for oid, *attribute in connection.execute(_COLUMNS, parameters):
         attributes[oid].append(attribute)
-    keys = {oid: (numbers, is_identity) for oid, numbers, is_identity in connection.execute(_KEYS, parameters)}
-    published: dict[int, int] = dict(connection.execute(_PUBLISHED, parameters).fetchall())
+    keys = {oid: Key(*key) for oid, *key in connection.execute(_KEYS, parameters)}
+    published: dict[int, str] = dict(connection.execute(_PUBLISHED, parameters).fetchall())
     return [
-        _schema(spec.name, relation, request, attributes[relation.oid], keys.get(relation.oid), published)
+        _schema(spec.name, relation, request, attributes[relation.oid], keys.get(relation.oid, Key()), published)
         for relation, request in chosen.items()
     ]
 
@@ -115,8 +123,8 @@ def _schema(
     relation: Relation,
     request: TableRequest,
     attributes: list[Any],
-    index: tuple[list[int], bool] | None,
-    published: dict[int, int],
+    index: Key,
+    published: dict[int, str],
 ) -> TableSchema:
     target = f"{source}.{relation.name}"
     columns, types, revisions, notices = [], [], [], []
@@ -127,9 +135,8 @@ def _schema(
         columns.append(Column(name, engine_type(base_oid, base_modifier), str(number)))
         types.append([type_oid, modifier])
         revisions.append(revision)
-    key_numbers, key_is_identity = index or ([], False)
-    key = tuple(column.name for column in columns if int(column.id) in key_numbers)
-    if not columns or len(key) < len(key_numbers):
+    key = tuple(column.name for column in columns if int(column.id) in index.numbers)
+    if not columns or len(key) < len(index.numbers):
         problem = "has a generated column in its key" if columns else "has no columns"
         raise SourceError(f"{target} {problem}, which cannot be captured yet.", "Leave it out of `tables`.")
 
@@ -140,7 +147,7 @@ def _schema(
             f"Leave it out of `tables`, or list it as `{relation.name}: {{capture: compare}}`.",
         )
     # Publishing a table without a replica identity would make the application's updates fail.
-    identified = relation.identity == "f" or key_is_identity or (relation.identity == "d" and bool(key))
+    identified = relation.identity == "f" or index.is_identity or (relation.identity == "d" and bool(key))
     if capture == "log" and not identified:
         name = sql.Identifier(relation.schema, relation.name).as_string()
         fix = f"give it a primary key, or run ALTER TABLE {name} REPLICA IDENTITY FULL"
@@ -154,6 +161,8 @@ def _schema(
         details |= {
             "identity": relation.identity,
             "revisions": revisions,
+            # Under full identity, the log does not show that the key was gone for a while.
+            "key": index.constraint if relation.identity == "f" else None,
             "published": published.get(relation.oid),
         }
     return TableSchema(relation.name, tuple(columns), key, capture, str(relation.oid), details, tuple(notices))

@@ -23,7 +23,9 @@ from cdc_postgres.messages import (
 )
 from cdc_postgres.tuples import decode_rows
 
-_KNOWN = (BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE, TYPE, ORIGIN)
+_SIZES = {BEGIN: 21, COMMIT: 26, RELATION: 10, INSERT: 8, UPDATE: 8, DELETE: 8, TRUNCATE: 10, TYPE: 7, ORIGIN: 10}
+_LEAST_SIZE = np.array([_SIZES.get(kind, np.iinfo(np.int64).max) for kind in range(256)])
+"""By kind. The fields of a shorter message would be read from the one after it."""
 
 
 class Decoder:
@@ -47,8 +49,8 @@ class Decoder:
 
     def _decode(self, messages: Messages, position: Position | None, source_time: int) -> ChangeBatch:
         kinds = messages.kinds
-        if not np.isin(kinds, _KNOWN).all():
-            raise ValueError("a message is of an unknown kind")
+        if (messages.ends - messages.starts < _LEAST_SIZE[kinds]).any():
+            raise ValueError("a message is cut short, or of an unknown kind")
         begins = messages.of_kind(BEGIN)
         begun = [messages.field(begins, 1, ">i8"), messages.field(begins, 9, ">i8") + EPOCH]
         lsns, times = commits = np.concatenate([self._unfinished, begun], axis=1)

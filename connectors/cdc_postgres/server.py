@@ -45,8 +45,9 @@ _REMEDIES = {
     "42501": "The role must own the tables, have CREATE on the database, and be exempt from row-level security.",
     "53400": "Raise max_replication_slots on the server, or drop a slot that is no longer used.",
 }
-# A lost connection, a shutdown, too many connections, a deadlock, and a slot that its last reader still holds.
-_TRANSIENT = ("08", "57P0", "53300", "40", "55006")
+# A lost connection, a shutdown, too many connections, a deadlock, a slot that its last reader still holds,
+# and a slot, publication or table that was dropped under us, which the next attempt sees in the catalog.
+_TRANSIENT = ("08", "57P0", "53300", "40", "55006", "42704", "42P01")
 
 
 class Server:
@@ -117,7 +118,7 @@ class Server:
 def _parse(source: str, url: str) -> dict[str, Any]:
     # libpq would take part of a password with a bare @ or / for a host or database, and quote it in errors.
     if re.fullmatch(r"\w+://([^@/?]*@)?[^@]*", url):
-        with suppress(psycopg.Error):
+        with suppress(psycopg.Error, UnicodeError):
             parameters = conninfo_to_dict(url)
             if re.fullmatch(r"[\d,]*", str(parameters.get("port", ""))):
                 return dict(parameters)

@@ -73,6 +73,7 @@ class Slot:
                 self.drop()
                 connection.execute(sql.SQL("CREATE PUBLICATION {}").format(name))
                 connection.execute(sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, self._mark))
+            self._undo_narrowing()
             query = """
                 SELECT prrelid::text, prrelid::regclass::text FROM pg_publication_rel
                 WHERE prpubid = (SELECT oid FROM pg_publication WHERE pubname = %s)
@@ -82,6 +83,20 @@ class Slot:
             for verb, these, others in (("DROP", published, wanted), ("ADD", wanted, published)):
                 if names := [f"ONLY {table}" for oid, table in these.items() if oid not in others]:
                     connection.execute(f"ALTER PUBLICATION {self.name} {verb} TABLE {', '.join(names)}".encode())
+
+    def _undo_narrowing(self) -> None:
+        """Take off limits that were set by hand. That shows in the tables' schemas, so they are read again."""
+        # Through JSON, because PostgreSQL 14 has neither row filters nor column lists.
+        query = """
+            SELECT 'SET (publish = ''insert, update, delete, truncate'')' FROM pg_publication
+            WHERE pubname = %(name)s AND NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate)
+            UNION ALL
+            SELECT 'DROP TABLE ONLY ' || prrelid::regclass FROM pg_publication_rel r
+            JOIN pg_publication p ON p.oid = r.prpubid
+            WHERE pubname = %(name)s AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
+        """
+        for (action,) in self._connection.execute(query, {"name": self.name}).fetchall():
+            self._connection.execute(f"ALTER PUBLICATION {self.name} {action}".encode())
 
     @once_released
     def drop(self) -> bool:

@@ -1,5 +1,6 @@
 """Reads whole tables with COPY, all at one instant."""
 
+import select
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -83,10 +84,13 @@ class PostgresSnapshot:
         pgconn = self._connection.pgconn
         pgconn.send_query(statement)
         chunk, receive = bytearray(_LEAD), pgconn.get_copy_data
-        while result := pgconn.get_result():
+        while result := _next_result(pgconn):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise errors.error_from_result(result)
-            while result.status == pq.ExecStatus.COPY_OUT and (row := receive(0))[0] > 0:
+            while result.status == pq.ExecStatus.COPY_OUT and (row := receive(1))[0] >= 0:
+                if not row[0]:
+                    _await_input(pgconn)
+                    continue
                 chunk += row[1]
                 if len(chunk) >= CHUNK_BYTES:
                     yield chunk
@@ -99,6 +103,20 @@ class PostgresSnapshot:
             f"A table of source {self._server.source} was altered just as it was about to be read.",
             "Try again.",
         )
+
+
+def _next_result(pgconn: pq.abc.PGconn) -> pq.abc.PGresult | None:
+    while pgconn.is_busy():
+        _await_input(pgconn)
+    return pgconn.get_result()
+
+
+def _await_input(pgconn: pq.abc.PGconn) -> None:
+    """Waiting inside libpq would hold the interpreter's lock, and so freeze every thread and signal handler."""
+    ready = select.poll()
+    ready.register(pgconn.socket, select.POLLIN | (select.POLLOUT if pgconn.flush() else 0))
+    ready.poll()
+    pgconn.consume_input()
 
 
 def _parse(chunk: bytearray, width: int) -> list[pa.Array]:

@@ -89,7 +89,7 @@ def _finite(text: pa.Array) -> pa.Array:
 
 
 def _binary(text: pa.Array) -> pa.Array:
-    digits = pc.binary_slice(pc.fill_null(text, "").cast(pa.large_binary()), 2, 2**62)
+    digits = pc.ascii_ltrim(pc.fill_null(text, ""), "\\x")
     offsets = np.frombuffer(digits.buffers()[1], np.int64, len(digits) + 1)
     data = bytes.fromhex(str(digits.buffers()[2][: offsets[-1]], "ascii"))
     buffers = [None, pa.py_buffer(offsets // 2), pa.py_buffer(data)]

@@ -1,0 +1,75 @@
+"""Loading `cdc.yaml`."""
+
+import pytest
+
+from cdc_engine import ConfigError
+from cdc_engine.config.loader import load_project
+
+BASE = "name: acme\nsources:\n  shop:\n    url: postgresql://u:hunter2@localhost/db\n    tables: [t]\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(text):
+        (tmp_path / "cdc.yaml").write_text(text)
+        return load_project(tmp_path / "cdc.yaml")
+
+    return write_and_load
+
+
+def test_paths_start_at_the_project_file(load, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "m.sql").write_text("select 1")
+    project = load(BASE + "models: {m: {kind: view}}")
+    assert (project.warehouse, project.models["m"].sql) == (tmp_path / "warehouse.duckdb", "select 1")
+    assert "hunter2" not in repr(project)
+
+
+def test_variables_are_values_and_never_yaml(load, monkeypatch):
+    monkeypatch.setenv("CDC_TEST_SET", "a: #b ${X}")
+    monkeypatch.setenv("CDC_TEST_EMPTY", "")
+    tables = '["${CDC_TEST_SET}", "${CDC_TEST_EMPTY:-x}", "${CDC_TEST_UNSET:-y}", "$${z}", no, 007]'
+    project = load(BASE.replace("[t]", tables))
+    assert list(project.sources["shop"].tables) == ["a: #b ${X}", "x", "y", "${z}", "no", "007"]
+
+
+def test_a_table_has_the_schedule_of_its_own_entry_before_that_of_a_pattern(load):
+    source = load(
+        BASE.replace("[t]", '{"?": {every: 1h}, "*": {every: 2h}, t: {every: 5s}, "a[1]": {every: 6s}}')
+    ).sources["shop"]
+    assert [source.schedule(table) for table in ("t", "u", "other", "a[1]")] == ["5s", "1h", "2h", "6s"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "line 1: name: the key is required"),
+        ("- a", "line 1: expected a map"),
+        (BASE + "name: again", "line 6: name: the key appears twice"),
+        (BASE + "batch:\n  max_row: 5", "(?s)line 7: batch.max_row: unknown key.*`max_rows`"),
+        (BASE + "batch: {max_wait: 5}", "line 6: batch.max_wait: expected a duration"),
+        (BASE + "batch: {max_rows: 0}", "line 6: batch.max_rows"),
+        (BASE + "timezone: Mars", "line 6: timezone"),
+        (BASE + "dialect: nope", "line 6: dialect"),
+        (BASE + "warehouse: postgresql://u:hunter2@localhost/db", "line 6: warehouse: this version supports only"),
+        (BASE + "warehouse: ~nobody_at_all/w.duckdb", "line 6: warehouse"),
+        (BASE + "warehouse: shop.duckdb", "taken by the warehouse file"),
+        (BASE + "hash_key: hunter2", "line 6: hash_key: this version does not support"),
+        (BASE + "models: {m: {kind: fact}}", "line 6: models.m.key: a fact needs a key"),
+        (BASE + "models: {m: {kind: view}}", "m.sql"),
+        (BASE + "x: &x [*x]", "refers to itself"),
+        (BASE.replace("[t]", "{t: {exclude: [a]}}"), "line 5: .*exclude: this version does not support"),
+        (BASE.replace("[t]", "{t: {capture: trigger}}"), "line 5: .*capture: expected 'log' or 'compare'"),
+        (BASE.replace("[t]", "{t: {every: often}}"), "line 5: .*every: expected a duration"),
+        (BASE.replace("[t]", "*"), "line 5: not valid YAML"),
+        (BASE.replace("/db", "/db: x"), "line 4: not valid YAML"),
+        (BASE.replace("url: ", "url:"), "not valid YAML"),
+        (BASE.replace("url: ", "url:").replace("    tables: [t]\n", ""), "line 3: sources.shop: expected a map"),
+        ("name: a\nsources:\n  shop: {url:postgresql://u:hunter2@localhost/db, tables: t}", "line 3: .*unknown key"),
+        (BASE.replace("acme", "${CDC_TEST_UNSET}"), "line 1: name: the environment variable CDC_TEST_UNSET"),
+    ],
+)
+def test_a_fault_is_named_with_its_line_and_without_secrets(load, text, message):
+    with pytest.raises(ConfigError, match=message) as refusal:
+        load(text)
+    assert "hunter2" not in str(refusal.value)

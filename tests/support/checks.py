@@ -1,0 +1,58 @@
+"""What must hold of staging and of the source, whatever the scenario."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from tests.support.projects import rows
+
+
+def assert_equal(source, pipeline, table="t"):
+    """The staged table holds the source's rows, and the ledger adds up."""
+    query = "select * from {}" + table
+    assert Counter(rows(pipeline, query.format("shop."))) == Counter(source.sql(query.format("")))
+    assert_ledger_adds_up(pipeline)
+
+
+def assert_ledger_adds_up(pipeline):
+    assert not rows(
+        pipeline,
+        """select * from _cdc.batches
+        where rows_read <> rows_applied + rows_unchanged + rows_rejected or least(rows_applied, rows_unchanged) < 0""",
+    )
+
+
+def versions(pipeline, columns="id, v", table="t"):
+    """Each version in order of time, followed by whether it is still valid."""
+    query = f"select {columns}, _valid_to is null from shop_history.{table} order by _valid_from, {columns}"
+    return rows(pipeline, query)
+
+
+def made_on(source):
+    """The slots and publications in the source's database."""
+    found = source.sql("""
+        select 'slot' from pg_replication_slots where database = current_database()
+        union all select 'publication' from pg_publication
+    """)
+    return [kind for (kind,) in found]
+
+
+def drop_slot(source):
+    source.sql("select pg_drop_replication_slot(%s)", [f"cdc_{source.name}_shop"])
+
+
+def is_streaming(source):
+    query = "select 1 from pg_stat_activity where datname = current_database() and query like 'START_REPLICATION%'"
+    return bool(source.sql(query))
+
+
+@contextmanager
+def replicating(pipeline):
+    """`pipeline.run()` in a thread. Its failure fails the block."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(pipeline.run)
+        try:
+            yield running
+        finally:
+            pipeline.stop()
+            running.result()
