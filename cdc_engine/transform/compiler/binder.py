@@ -101,7 +101,9 @@ class _Binder:
 
     def _model_input(self, model: Model, reader: Definition) -> Input:
         input_ = Input(model.target, model.stored, model.table, model=model.name)
-        hides_placeholders = model.spec.kind == "dimension" and reader.name in self._graph.early
+        # A view sees what its reader sees, and whoever queries the view itself comes after the facts.
+        is_early = reader.name in self._graph.early and reader.spec.kind != "view"
+        hides_placeholders = model.spec.kind == "dimension" and is_early
         return replace(input_, condition="NOT is_inferred") if hides_placeholders else input_
 
     def _staged_input(self, table: exp.Table) -> Input:

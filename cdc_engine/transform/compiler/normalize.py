@@ -110,4 +110,6 @@ def _inline_output_names(tree: exp.Expr) -> None:
             if isinstance(node, exp.Column) and not node.table:
                 if node not in outputs or node.find_ancestor(exp.Alias, exp.Select) is not select:
                     raise Unsupported(f"has a column, {node.name}, that the planner cannot resolve")
-                node.replace(outputs[node].copy())
+                value = outputs[node].copy()
+                # A bare constant there would be read as a column's position.
+                node.replace(value if value.find(exp.Column) else exp.Coalesce(this=value))

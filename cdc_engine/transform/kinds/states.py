@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from enum import IntEnum
 
+import structlog
+
 from cdc_engine.changes import Column
 from cdc_engine.sql import agree, exact, listed, refs, union_all
 from cdc_engine.staging.past import table_at
@@ -15,6 +17,8 @@ from cdc_engine.transform.incremental.keys import affected_keys, key_over, keys_
 from cdc_engine.transform.incremental.steps import Recompute, Steps
 from cdc_engine.transform.kinds import checks
 from cdc_engine.transform.kinds.star import Star
+
+log = structlog.get_logger()
 
 INSTANT, STATE = Column(AT, "BIGINT"), Column("_cdc_state", "TINYINT")
 
@@ -48,7 +52,8 @@ def evaluate(
         if stepwise or isinstance(select.plan, Unsupported):
             raise Recompute("it has no plan that works")
         touched += _all_instants_at_once(star, model, select.plan, start, rewound, add)
-    except Recompute:
+    except Recompute as reason:
+        log.debug("model recomputed", model=model.name, because=str(reason))
         touched += _one_instant_at_a_time(star, model, select, start, rewound, add)
     if rewound is not None and not touched:
         return None

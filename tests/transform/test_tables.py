@@ -1,0 +1,133 @@
+"""Tables and views, their checks, and how they are kept up."""
+
+import pytest
+
+from cdc_engine.transform import round as round_
+from tests.transform.shop import STAR, TABLES, table
+
+TOTALS = "select customer_id, max(amount) as most, count(*) as sales from shop.sales group by all"
+NAMED = "select s.id, c.name from shop.sales s left join shop.customers c on c.id = s.customer_id"
+
+
+def test_a_group_loses_its_maximum_and_then_its_last_row(shop):
+    shop.open({"totals": table(TOTALS, "customer_id")})
+    shop.change("insert into shop.sales values (3, 1, 99, null)")
+    shop.change("delete from shop.sales where id = 3")
+    assert shop.rows("from star.totals order by 1") == [(1, 10, 1), (2, 20, 1)]
+    shop.change("delete from shop.sales where id = 1")
+    assert shop.rows("from star.totals") == [(2, 20, 1)]
+
+
+def test_a_left_join_loses_and_gains_its_match(shop):
+    shop.open({"named": table(NAMED)})
+    shop.change("delete from shop.customers where id = 1")
+    assert shop.rows("from star.named order by 1") == [(1, None), (2, "Bo")]
+    shop.change("insert into shop.customers values (1, 'Ida', null, null)")
+    assert shop.rows("from star.named order by 1") == [(1, "Ida"), (2, "Bo")]
+
+
+def test_a_reject_names_its_rule_and_clears_when_the_source_is_corrected(shop):
+    shop.open({"good": table("select id, amount from shop.sales", checks={"positive": "amount > 0"})})
+    shop.change("update shop.sales set amount = -amount")
+    shop.change("update shop.sales set amount = null where id = 2")
+    assert shop.rows("from star.good") == [(2, None)]
+    assert shop.rows("select target, reason, origin, raw from _cdc.rejects") == [
+        ("star.good", "check positive failed: amount > 0", '{"id":1}', '{"id":1,"amount":-10}')
+    ]
+    shop.change("update shop.sales set amount = 5 where id = 1")
+    assert shop.rows("from star.good order by 1") == [(1, 5), (2, None)]
+    assert shop.rows("from _cdc.rejects") == []
+
+
+def test_a_check_that_only_warns_keeps_the_row(shop):
+    shop.open({"good": table("from shop.sales", checks={"positive": {"sql": "amount > 0", "action": "warn"}})})
+    shop.change("update shop.sales set amount = -1 where id = 1")
+    assert [(entry["check"], entry["rows"]) for entry in shop.logged("rows fail a check")] == [("positive", 1)]
+    assert shop.rows("select count(*), (select count(*) from _cdc.rejects) from star.good") == [(2, 0)]
+
+
+def test_rows_that_share_a_key_are_all_rejected_until_one_is_left(shop):
+    shop.open({"by_city": table("select city, name from shop.customers", "city")})
+    shop.change("update shop.customers set city = 'Oslo'")
+    assert shop.rows("from star.by_city") == []
+    assert shop.rows("select reason from _cdc.rejects") == [("more than one row has this key (city)",)] * 2
+    shop.change("delete from shop.customers where id = 1")
+    assert (shop.rows("from star.by_city"), shop.rows("from _cdc.rejects")) == ([("Oslo", "Bo")], [])
+
+
+def test_schema_renames_the_star_and_moves_what_was_built(shop):
+    models = {"named": {"kind": "view", "sql": NAMED}, "mart": table("from named")}
+    shop.open(models)
+    shop.start(models | {"mart": table("from marts.named")}, schema="marts")
+    shop.change("update shop.customers set name = 'Ida' where id = 1")
+    assert (
+        shop.rows("from marts.mart order by 1") == shop.rows("from marts.named order by 1") == [(1, "Ida"), (2, "Bo")]
+    )
+    assert shop.rows("from information_schema.tables where table_schema = 'star'") == []
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql"),
+    [
+        ("postgres", "select id, amount / 3 as third from shop.sales where id::text ~ '^1'"),
+        ("mysql", 'select `id`, ifnull(amount div 3, 0) as third from shop.sales where concat(id, "") = "1"'),
+        ("tsql", "select [id], third = isnull(amount / 3, 0) from shop.sales where id = 1"),
+    ],
+)
+def test_models_are_read_in_the_projects_dialect(shop, dialect, sql):
+    shop.open({"thirds": table(sql, checks={"small": "third < 50"})}, dialect=dialect)
+    shop.change("update shop.sales set amount = 12")
+    assert shop.rows("from star.thirds") == [(1, 4)]
+
+
+def test_a_model_on_a_schedule_may_read_the_clock_and_is_recomputed_only_when_due(shop, monkeypatch):
+    scheduled = table("select id from shop.sales where sold_at < now()", every="1h")
+    records = shop.open({"past": scheduled, "mart": table("from past")})
+    shop.change("delete from shop.sales where id = 1")
+    assert shop.rows("from star.mart order by 1") == [(1,), (2,)]
+    monkeypatch.setattr(round_.time, "time", lambda: records["past"].built.computed_at / 1e6 + 3601)
+    shop.update()
+    assert shop.rows("from star.mart") == [(2,)]
+
+
+def test_untouched_models_run_no_sql_on_their_tables(shop, monkeypatch):
+    shop.open(STAR | {"totals": table(TOTALS, "customer_id"), "places": table("from crm.cities", "city")})
+    shop.commit("update crm.cities set region = 'east'")
+    statements, run = [], shop.transformer_session.rows
+    monkeypatch.setattr(shop.transformer_session, "rows", lambda sql: statements.append(sql) or run(sql))
+    shop.update()
+    tables = {name for name in [*STAR, "totals", "places"] for sql in statements if f'"star"."{name}"' in sql}
+    assert tables == {"places"}
+    assert not [sql for sql in statements if '"shop"' in sql or '"_shop_' in sql]
+
+
+def test_a_change_to_a_large_share_is_recomputed_in_full_and_a_small_one_is_not(shop):
+    many = "insert into shop.sales select i, 1 + i % 2, i, null from range(3, 30000) t(i)"
+    shop.open({"named": table(NAMED.replace("s.id,", "s.id, amount,"))}, TABLES + many)
+    shop.change("update shop.sales set amount = 0 where id < 100")
+    assert not shop.logged("model recomputed")
+    shop.change("update shop.customers set name = 'Ida'")
+    assert [e["because"] for e in shop.logged("model recomputed")] == ["the change reaches a large share of its rows"]
+    assert shop.rows("select name, count(*) from star.named group by all") == [("Ida", 29999)]
+
+
+@pytest.mark.parametrize(
+    ("sql", "plan"),
+    [
+        (NAMED, "incremental by id"),
+        ("select id from shop.sales order by id limit 1", "recomputed and merged, because it uses LIMIT or OFFSET"),
+        ("select id from shop.sales group by rollup (id)", "recomputed and merged, because it uses ROLLUP"),
+        ("select max(id) as id from shop.sales", "recomputed and merged, because it aggregates all rows into one"),
+        (
+            "with recursive r as (select id from shop.sales union select id + 1 from r where id < 5) from r",
+            "recomputed and merged, because it is recursive",
+        ),
+        (
+            "select id from shop.sales where id not in (select id from shop.customers)",
+            "incremental by id; recomputed when shop.customers changes, as no equality ties its rows to the key; "
+            "reads all of shop.customers",
+        ),
+    ],
+)
+def test_the_plan_says_how_a_model_is_kept_up_and_why(shop, sql, plan):
+    assert shop.open({"model": table(sql)})["model"].built.plan == plan
