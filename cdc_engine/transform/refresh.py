@@ -25,7 +25,7 @@ class Attempt(IntEnum):
 
     INCREMENTAL = 0
     PLAIN = 1
-    """A table is recomputed. A dimension must work for the present, and takes a past bad cast for NULL."""
+    """A table is recomputed. A dimension must work for the present, and takes a past bad value for NULL."""
     STEPWISE = 2
     """For dimensions only: as before, but running the SELECT itself at each instant."""
 

@@ -107,6 +107,8 @@ class RandomSelect:
             name, type_ = self._one(*shared)
             both.columns[name], condition = type_, f"USING ({name})"
             self._tied &= not position
+            # sqlglot looks for a USING column in the tables of earlier semi joins too.
+            self._planned &= "SEMI" not in scope.sql and "ANTI" not in scope.sql
             scope.key = [name] if kind == "FULL JOIN" else scope.key
         elif self._chance(0.07):
             self._tied, condition = False, f"ON {self._column(scope)} {self._one('<', '>=')} {self._column(other)}"

@@ -74,7 +74,7 @@ class Shop(Rig):
         """A transaction and a round, in which every model must succeed at the first attempt."""
         self.commit(statements, at)
         records = self.update()
-        assert not self.logged("round rolled back")
+        assert not self.logged("round rolled back"), self.logged("round rolled back")
         assert {record.state for record in records.values()} == {"current"}
 
     def plain(self, query):

@@ -59,7 +59,7 @@ def _assert_no_fallback_hides_a_fault(rig, models, records):
     recomputed = {entry["model"] for entry in rig.logged("model recomputed")}
     for model in (model for model in models if model.spec["kind"] != "view"):
         plan = records[model.name].built.plan
-        assert plan.startswith("incremental") or not model.planned, f"{model.name}: {plan}"
+        assert plan.startswith("incremental") or not model.planned, (model.name, plan, rig.logged("planning failed"))
         assert "recomputed" not in plan or not model.tied, f"{model.name}: {plan}"
         assert "recomputed" in plan or model.name not in recomputed, f"{model.name}: {plan}"
 

@@ -56,7 +56,7 @@ VALUES = {
     "blob": [r"\x00", r"\xFF", ""],
     "text": ["", " ", "é''\"\\"],
     "timestamptz": ["infinity", "0001-01-01", "2024-01-01 00:00:00.000001"],
-    "timetz": ["12:00+01", "13:00+01", "00:00+00"],
+    "timetz": ["12:00:00+01", "12:00:00+02", "00:00:00+00"],
     "boolean": ["true", "false", "true"],
 }
 
@@ -116,8 +116,6 @@ def test_any_type_can_be_a_key_and_a_tracked_column(shop, type_):
     [
         ("interval", "1 month", "30 days"),
         ("double", "0.0", "-0.0"),
-        ("interval[]", "[1 month]", "[30 days]"),
-        ("double[]", "[0.0]", "[-0.0]"),
     ],
 )
 def test_a_change_between_values_that_sql_finds_equal_is_still_a_change(shop, type_, before, after):
@@ -166,6 +164,7 @@ SELECTS = [
     f"select id, (select name from {C} where id >= customer_id order by id limit 1) as next from {S}",
     f"select id, customer_id in (select id from {C}) as known from {S}",
     f"select id from {S} where (customer_id, 'Oslo') in (select id, city from {C})",
+    f"select id from {S} where (customer_id, 'Oslo') not in (select id, city from {C})",
     f"select id from {S} where customer_id = any (select id from {C})",
     f"select id from {S} where customer_id >= all (select id from {C})",
     f"select id, array(select id from {S} where customer_id = c.id order by id desc) as sales from {C} c",

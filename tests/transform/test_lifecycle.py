@@ -90,8 +90,19 @@ def test_a_bad_cast_fails_its_model_by_name_while_others_go_on_and_then_it_catch
     assert shop.rows("from star.mart order by 1") == [(1, 10), (2, 30)]
 
 
-def test_a_bad_cast_in_a_past_version_becomes_null_once_the_present_is_clean(shop):
-    shop.open({"dim": table("select id, code::int as n from shop.codes", kind="dimension", track="n")}, CODES)
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select id, code::int as n from shop.codes",
+        "select id, max(code)::int as n from shop.codes group by id",
+        "select id, day(strptime(code, '%d')) as n from shop.codes",
+        "select id, day(strptime(code, '%d')) + 0 * count(*) as n from shop.codes group by id, strptime(code, '%d')",
+        "select id, ifnull(try_cast(code as tinyint), 127) + 1 - 1 as n from shop.codes",
+        "select id, code::int as n from shop.codes order by id limit 5",
+    ],
+)
+def test_a_bad_value_in_a_past_version_becomes_null_once_the_present_is_clean(shop, sql):
+    shop.open({"dim": table(sql, kind="dimension", track="n")}, CODES)
     shop.commit("update shop.codes set code = 'two'", at="02-01")
     shop.commit("update shop.codes set code = '2'", at="03-01")
     for rebuild in ([], ["dim"]):

@@ -14,7 +14,7 @@ from cdc_engine.transform.compiler.expressions import column
 from cdc_engine.transform.compiler.graph import Definition, Graph, blaming, digest
 from cdc_engine.transform.compiler.inputs import Input, bind, no_rows, staged_inputs
 from cdc_engine.transform.compiler.model import Check, Model, Reference, Select
-from cdc_engine.transform.compiler.parse import named_tables, render, replace_table
+from cdc_engine.transform.compiler.parse import folded, named_tables, render, replace_table
 from cdc_engine.transform.compiler.planner import Describe
 
 MAX_NODES = 200_000
@@ -43,7 +43,7 @@ class _Binder:
     def __init__(self, graph: Graph, tables: Iterable[StagedTable], describe: Describe) -> None:
         self._graph, self._describe = graph, describe
         captured = (table for table in tables if table.state != "retired")
-        self._staged = {input_.name.lower(): input_ for table in captured for input_ in staged_inputs(table)}
+        self._staged = {folded(input_.name): input_ for table in captured for input_ in staged_inputs(table)}
         self.models: dict[str, Model] = {}
 
     def model(self, definition: Definition) -> Model:
@@ -108,10 +108,10 @@ class _Binder:
 
     def _staged_input(self, table: exp.Table) -> Input:
         name = ".".join(part.name for part in table.parts)
-        if input_ := self._staged.get(name.lower()):
+        if input_ := self._staged.get(folded(name)):
             return input_
         known = [*self._staged, *self._graph.definitions]
-        qualified = [staged for staged in self._staged if staged.endswith(f".{name.lower()}")]
+        qualified = [staged for staged in self._staged if staged.endswith(f".{folded(name)}")]
         remedy = suggest(qualified[0] if qualified else name, known, "Write it as source.table.")
         raise QueryError(f"there is no table `{name}`", f"{remedy} A model reads only what the project captures.")
 
@@ -140,12 +140,12 @@ class _Binder:
 
 
 def _pick(columns: Sequence[Column], names: Iterable[str], option: str) -> tuple[Column, ...]:
-    by_name = {found.name.lower(): found for found in columns}
+    by_name = {folded(found.name): found for found in columns}
     for name in names:
-        if name.lower() not in by_name:
+        if folded(name) not in by_name:
             remedy = suggest(name, by_name, f"Its columns are: {', '.join(by_name)}.")
             raise QueryError(f"`{option}` names {name}, which the SELECT does not have", remedy)
-    return tuple(by_name[name.lower()] for name in names)
+    return tuple(by_name[folded(name)] for name in names)
 
 
 def _scale(type_: str) -> int:
@@ -156,11 +156,11 @@ def _scale(type_: str) -> int:
 
 
 def _refuse_clashes(model: Model, tree: exp.Query) -> None:
-    stored = [found.name.lower() for found in model.stored]
+    stored = [folded(found.name) for found in model.stored]
     # The warehouse tells a second `id` from the first by calling it `id_1`.
     renamed = [name.rpartition("_")[0] for name in stored if re.fullmatch(r".+_\d+", name)]
-    written = {identifier.name.lower() for identifier in tree.find_all(exp.Identifier)}
-    written |= {found.name.lower() for input_ in model.select.inputs for found in input_.columns}
+    written = {folded(identifier.name) for identifier in tree.find_all(exp.Identifier)}
+    written |= {folded(found.name) for input_ in model.select.inputs for found in input_.columns}
     twice = [name for name in renamed if name in stored and f"{name}_1" in stored and f"{name}_1" not in written]
     for name in stored:
         if name in twice or stored.count(name) > 1 or name.startswith("_cdc_"):

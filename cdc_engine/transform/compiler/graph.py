@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from cdc_engine.config import project
 from cdc_engine.errors import ConfigError, QueryError
-from cdc_engine.transform.compiler.parse import named_tables, parse, parse_select
+from cdc_engine.transform.compiler.parse import folded, named_tables, parse, parse_select
 from cdc_engine.transform.compiler.volatility import volatile_part
 
 
@@ -53,8 +53,8 @@ class Graph:
             self.digests[name] = digest(definition.spec.model_dump_json(exclude_defaults=True), settings, upstream)
 
     def model_named(self, table: exp.Table) -> str | None:
-        is_model = table.db.lower() in ("", self.config.star) and table.name.lower() in self.config.models
-        return table.name.lower() if is_model and not table.catalog else None
+        is_model = folded(table.db) in ("", self.config.star) and folded(table.name) in self.config.models
+        return folded(table.name) if is_model and not table.catalog else None
 
     def _define(self, name: str, spec: project.Model) -> Definition:
         with blaming(name):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cdc_engine.changes import Column
 from cdc_engine.sql import quote
 from cdc_engine.staging.tables import StagedTable
+from cdc_engine.transform.compiler.parse import folded
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class Input:
 
     @property
     def placeholder(self) -> str:
-        return f"_cdc {self.name}".lower()
+        return folded(f"_cdc {self.name}")
 
     @property
     def has_timeline(self) -> bool:

@@ -12,6 +12,7 @@ from cdc_engine.sql import quote
 from cdc_engine.transform.compiler import planner
 from cdc_engine.transform.compiler.expressions import Unsupported
 from cdc_engine.transform.compiler.inputs import Input, bind
+from cdc_engine.transform.compiler.lenient import lenient
 from cdc_engine.transform.compiler.parse import render
 from cdc_engine.transform.compiler.relations import Relation
 
@@ -81,10 +82,8 @@ class Select:
 
     @cached_property
     def lenient(self) -> "Select":
-        """The same, with NULL in place of a failed cast."""
-        tree = self.tree.copy()
-        for cast in list(tree.find_all(exp.Cast)):
-            cast.replace(exp.TryCast(this=cast.this, to=cast.to))
+        """The same, with NULL in place of a value that cannot be computed."""
+        tree = lenient(self.tree, lambda query: self.describe(bind(render(query), self.inputs, lambda i: i.empty)))
         return Select(tree, self.inputs, self.describe)
 
 

@@ -73,6 +73,8 @@ def _refuse_unsupported(tree: exp.Expr) -> None:
     for node in tree.walk():
         if what := _UNSUPPORTED.get(type(node)):
             raise Unsupported(f"uses {what}")
+        if isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier):
+            raise Unsupported("calls a function with a dot, which hides the column from the planner")
         if isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count):
             raise Unsupported("has a * that the planner cannot expand")
 

@@ -41,6 +41,11 @@ def render(tree: exp.Expr) -> str:
         raise QueryError(f"the SQL cannot be run on the warehouse: {error}", "Write it another way.") from None
 
 
+def folded(name: str) -> str:
+    """A name as the warehouse compares it, which ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()
+
+
 def named_tables(tree: exp.Expr) -> Iterator[exp.Table]:
     """References to stored tables: neither CTEs nor table functions."""
     for table in list(tree.find_all(exp.Table)):
@@ -60,7 +65,7 @@ def cte_of(table: exp.Table) -> exp.CTE | None:
         elif isinstance(parent, exp.Query) and not isinstance(node, exp.With):
             visible = parent.ctes
         for cte in visible:
-            if cte.alias.lower() == table.name.lower():
+            if folded(cte.alias) == folded(table.name):
                 return cte
         node = parent
     return None
@@ -69,7 +74,7 @@ def cte_of(table: exp.Table) -> exp.CTE | None:
 def replace_table(table: exp.Table, replacement: exp.Table | exp.Subquery) -> None:
     """Put another relation in a table's place, under the same alias."""
     for column in table.root().find_all(exp.Column):
-        if column.db and (column.db.lower(), column.table.lower()) == (table.db.lower(), table.name.lower()):
+        if column.db and (folded(column.db), folded(column.table)) == (folded(table.db), folded(table.name)):
             column.set("db", None)
     for part in ("joins", "pivots", "sample"):
         replacement.set(part, table.args.get(part))

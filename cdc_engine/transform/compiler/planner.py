@@ -1,13 +1,16 @@
 """Builds a model's tree of relations, or raises `Unsupported` with the reason why it has none."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import structlog
 from sqlglot import exp
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import QueryError
+from cdc_engine.sql import quote
 from cdc_engine.transform.compiler.expressions import (
+    AT,
     Unsupported,
     bare,
     cast,
@@ -22,7 +25,7 @@ from cdc_engine.transform.compiler.inputs import Input, bind
 from cdc_engine.transform.compiler.instants import separate_instants
 from cdc_engine.transform.compiler.joins import JoinReader
 from cdc_engine.transform.compiler.normalize import normalize
-from cdc_engine.transform.compiler.parse import render
+from cdc_engine.transform.compiler.parse import folded, render
 from cdc_engine.transform.compiler.relations import (
     Block,
     Combination,
@@ -32,6 +35,8 @@ from cdc_engine.transform.compiler.relations import (
     is_function_of,
 )
 from cdc_engine.transform.compiler.subqueries import isolate_subqueries
+
+log = structlog.get_logger()
 
 Describe = Callable[[str], tuple[Column, ...]]
 
@@ -45,7 +50,8 @@ def plan(select: exp.Query, inputs: Sequence[Input], describe: Describe) -> Rela
         if planner.types(tree) != planner.types(select):
             raise Unsupported("reads differently once the planner has resolved its names")
         return planner.relation(tree, None)
-    except (QueryError, RecursionError):
+    except (QueryError, RecursionError) as error:
+        log.debug("planning failed", cause=str(error))
         raise Unsupported("has SQL that the planner cannot take apart") from None
 
 
@@ -68,7 +74,7 @@ class _Planner:
         if isinstance(node, exp.Select) and sources_of(node):
             return self._block(node.copy(), used)
         if isinstance(node, exp.Table) and (input_ := self._input(node)):
-            columns = tuple(c for c in input_.columns if used is None or c.name.lower() in used)
+            columns = tuple(c for c in input_.columns if used is None or folded(c.name) in used)
             return Scan(input_, columns or input_.columns[:1])
         if isinstance(node, exp.Query | exp.Values | exp.Table) and not any(map(self._input, node.find_all(exp.Table))):
             return self._constant(node)
@@ -77,7 +83,7 @@ class _Planner:
     def _input(self, table: exp.Table) -> Input | None:
         if table.args.get("joins") or table.alias_column_names:
             return None
-        return next((input_ for input_ in self.inputs if input_.placeholder == table.name.lower()), None)
+        return next((input_ for input_ in self.inputs if input_.placeholder == folded(table.name)), None)
 
     def _constant(self, node: exp.Expr) -> Scan:
         """VALUES, a series, or a SELECT without FROM: an input that never changes."""
@@ -132,7 +138,16 @@ class _Planner:
         joined_rows.where(*(part for part in conjuncts(select.args.get("where")) if not has_query(part)), copy=False)
         probed = {probe.source.alias: sources.pop(probe.source.alias) for probe in probes}
         clauses = render(joined_rows).removeprefix("SELECT")
+        self._try_out(render(select), nodes, sources | probed)
         return Block(sources, probed, joins, outputs, grain, is_row_level, render(select), clauses, render(instant))
+
+    def _try_out(self, query: str, nodes: Mapping[str, exp.Expr], sources: Mapping[str, Relation]) -> None:
+        """A rewritten block that the warehouse refuses is no plan, and would cost a rollback in every round."""
+        ctes = ", ".join(
+            f"{quote(alias)} AS (SELECT {', '.join(map(quote, sources[alias].names))}, 0 AS {AT} FROM {render(node)})"
+            for alias, node in nodes.items()
+        )
+        self.describe(bind(f"WITH {ctes} {query}", self.inputs, lambda input_: input_.empty))
 
     def _grain(self, select: exp.Select, origin: exp.Select) -> Expressions | None:
         partitions = [node.args.get("partition_by") or [] for node in own_nodes(select) if isinstance(node, exp.Window)]

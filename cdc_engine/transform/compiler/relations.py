@@ -18,6 +18,7 @@ from cdc_engine.transform.compiler.expressions import (
     unqualified,
 )
 from cdc_engine.transform.compiler.inputs import Input
+from cdc_engine.transform.compiler.parse import folded
 
 Expressions = Sequence[exp.Expr]
 Outputs = Mapping[exp.Expr, exp.Expr]
@@ -32,7 +33,7 @@ class Scan:
 
     @property
     def names(self) -> list[str]:
-        return [used.name.lower() for used in self.columns]
+        return [folded(used.name) for used in self.columns]
 
 
 @dataclass(frozen=True, eq=False)

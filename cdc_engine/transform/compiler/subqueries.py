@@ -52,7 +52,11 @@ def _uncorrelated(subquery: exp.Expr, alias: str) -> Probe:
         return Probe(select, source, [])
     tested = test.this.expressions if isinstance(test.this, exp.Tuple) else [test.this]
     pairs = zip(tested, outputs, strict=True) if len(tested) == len(outputs) else ()
-    return Probe(select, source, [exp.EQ(this=a.copy(), expression=b.copy()) for a, b in pairs])
+    conditions: list[exp.Expr] = [exp.EQ(this=exp.paren(a), expression=b.copy()) for a, b in pairs]
+    if len(conditions) > 1 and not has_query(test.this):
+        # Keeping instants apart correlates the subquery, which DuckDB cannot do for an IN of several columns.
+        test.replace(exp.Exists(this=select.where(*(part.copy() for part in conditions), copy=False)))
+    return Probe(select, source, conditions)
 
 
 def _only_filters(test: exp.Expr) -> bool:

@@ -45,7 +45,7 @@ class BeforeAndAfter:
     def rows(self, scan: Scan, ask: Ask) -> str:
         def asked(relation: str, condition: str) -> str:
             return f"""
-                SELECT {listed(scan.columns)}, ask.{AT} FROM {relation} JOIN {ask.table} AS ask ON {ask.matches()}
+                SELECT {listed(scan.columns)}, ask.{AT} FROM {relation} JOIN {ask.joined}
                 WHERE {scan.input.condition} AND {condition}
             """
 

@@ -54,7 +54,7 @@ class ValidTime:
 
     def rows(self, scan: Scan, ask: Ask) -> str:
         input_, table, columns = scan.input, scan.input.staged, listed(scan.columns)
-        asked = f"JOIN {ask.table} AS ask ON {ask.matches()}"
+        asked = f"JOIN {ask.joined}"
         if not table or not self.has_changed(input_):
             return f"SELECT {columns}, ask.{AT} FROM {ask.narrow(input_.relation)} {asked} WHERE {input_.condition}"
         steady = f"""

@@ -27,9 +27,7 @@ def rows(steps: Steps, relation: Relation, ask: Ask) -> str:
         return steps.store(f" {relation.operator} ".join(sides))[0]
     inside = [substitute(expression, relation.outputs) for expression in ask.expressions]
     computed = at_least(steps, relation, ask.about(inside))
-    return steps.store(
-        f"SELECT * FROM ({computed}) AS r SEMI JOIN {ask.table} AS ask ON {ask.matches()} AND r.{AT} = ask.{AT}"
-    )[0]
+    return steps.store(f"SELECT * FROM ({computed}) AS r SEMI JOIN {ask.joined} AND r.{AT} = ask.{AT}")[0]
 
 
 def at_least(steps: Steps, block: Block, ask: Ask) -> str:

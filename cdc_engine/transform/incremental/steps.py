@@ -41,6 +41,11 @@ class Ask:
     def about(self, expressions: Expressions) -> "Ask":
         return replace(self, expressions=expressions)
 
+    @property
+    def joined(self) -> str:
+        """What follows JOIN. The subquery hides the table's `rowid`, which a user's column may be called too."""
+        return f"(FROM {self.table}) AS ask ON {self.matches()}"
+
     def matches(self) -> str:
         """The join condition between a relation and this table, aliased `ask`."""
         return agree([guarded(e) for e in self.expressions], [f"ask.{value}" for value in self.values])

@@ -79,6 +79,8 @@ def _member(dimension: Model) -> str:
     """The natural key as text that stays the same when a type widens or the time zone changes."""
     parts = []
     for part, ref in zip(dimension.key, refs(dimension.key), strict=True):
-        text = f"CAST({f'epoch_us({ref})' if part.type.endswith('TIME ZONE') else ref} AS VARCHAR)"
+        text = f"CAST({ref} AS VARCHAR)"
+        if part.type == "TIMESTAMP WITH TIME ZONE":
+            text = f"CASE WHEN isfinite({ref}) THEN CAST(epoch_us({ref}) AS VARCHAR) ELSE {text} END"
         parts.append(rf"regexp_replace({text}, '(\.\d*[1-9])0*$|\.0*$', '\1')" if "DECIMAL" in part.type else text)
     return parts[0] if len(parts) == 1 else f"CAST(json_array({', '.join(parts)}) AS VARCHAR)"

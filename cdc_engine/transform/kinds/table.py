@@ -36,7 +36,7 @@ def update(star: Star, model: Model, deltas: Mapping[str, str]) -> None:
         return
     fresh = f"SELECT {listed(model.columns)} FROM ({rows_for(steps, model, plan, ask)})"
     stored = ask.about([column(part.name) for part in model.key])
-    old = f"{stored.narrow(model.table)} SEMI JOIN {ask.table} AS ask ON {stored.matches()}"
+    old = f"{stored.narrow(model.table)} SEMI JOIN {stored.joined}"
     _merge(star, model, old, _finished(star, model, fresh, keys_of(model, ask)))
 
 
