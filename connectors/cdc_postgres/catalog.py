@@ -30,10 +30,12 @@ class Key(NamedTuple):
     constraint: int | None = None
 
 
+# pg_table_is_visible would answer for the present, and so miss a table that is replaced as we look.
 _RELATIONS = """
-    SELECT c.oid, n.nspname, c.relname, pg_table_is_visible(c.oid), c.relkind, c.relispartition,
-        c.relpersistence = 'p', c.relreplident
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    SELECT c.oid, n.nspname, c.relname, coalesce(place = min(place) OVER (PARTITION BY c.relname), false),
+        c.relkind, c.relispartition, c.relpersistence = 'p', c.relreplident
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
+        array_position(current_schemas(false), n.nspname) AS place
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
     ORDER BY n.nspname, c.relname
 """

@@ -39,7 +39,7 @@ class Decoder:
         """`messages` follow those of the last call. Without a position, they end inside a transaction."""
         try:
             return self._decode(messages, position, source_time)
-        except (ValueError, IndexError, struct.error) as error:
+        except (ValueError, IndexError, OverflowError, struct.error) as error:
             # Arrow's own errors, which are ValueErrors too, would quote a value.
             cause = error if type(error) is ValueError else "a message is damaged"
             raise SourceError(

@@ -127,7 +127,8 @@ def _unusual_time(text: str, is_date: bool) -> int | None:
     date = np.datetime64(f"{1 - int(year) if text.endswith('BC') else int(year):05}-{day}", "D")
     number = int(date.astype(np.int64))
     if not is_date:
-        number = number * _DAY + int(np.datetime64(f"1970-01-01T{clock}", "us").astype(np.int64))
+        hours, minutes, seconds = clock.split(":")
+        number = number * _DAY + (int(hours) * 60 + int(minutes)) * 60_000_000 + round(float(seconds) * 1e6)
     return number if number < infinity else None
 
 

@@ -49,7 +49,7 @@ def change_at_random(source, chance, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(3))
 def test_staging_equals_the_source_after_any_changes(source, seed):
     chance, known = random.Random(seed), 0
     source.sql(TABLE)

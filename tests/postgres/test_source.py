@@ -210,3 +210,17 @@ def test_a_slot_that_the_server_gave_up_is_replaced(tmp_path):
         pipeline.run(once=True)
         assert versions(pipeline) == [(1, "a", False), (1, "b", True)]
         assert rows(pipeline, "select target from _cdc.gaps") == [("shop.t",)]
+
+
+def test_a_bare_name_goes_by_the_search_path_and_others_need_their_schema(source):
+    source.sql(f"""
+        {TABLE}; create schema first; create table first.t as select 2 as id;
+        create schema billing; create table billing.u (id int primary key);
+        alter database {source.name} set search_path = first, public
+    """)
+    with pytest.raises(SourceError, match=r"both be staged as shop\.t"):
+        source.project(["t", "public.t"]).snapshot()
+    pipeline = source.project(["*", "billing.*"])
+    pipeline.snapshot()
+    assert [table["name"] for table in pipeline.status()["tables"]] == ["shop.t", "shop.u"]
+    assert rows(pipeline, "from shop.t") == [(2,)]

@@ -24,6 +24,9 @@ class Source:
 
     def __exit__(self, *_):
         with self.server.connect() as admin:
+            # Even a forced drop is refused while the sender of a killed replicator still holds its slot.
+            senders = "select pg_terminate_backend(active_pid, 60000) from pg_replication_slots where database = %s"
+            admin.execute(senders, [self.name])
             admin.execute(f"drop database {self.name} with (force)")
 
     def connect(self):
