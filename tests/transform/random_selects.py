@@ -106,7 +106,6 @@ class RandomSelect:
         elif shared and self._chance(0.3):
             name, type_ = self._one(*shared)
             both.columns[name], condition = type_, f"USING ({name})"
-            self._tied &= not position
             # sqlglot looks for a USING column in the tables of earlier semi joins too.
             self._planned &= "SEMI" not in scope.sql and "ANTI" not in scope.sql
             scope.key = [name] if kind == "FULL JOIN" else scope.key

@@ -137,6 +137,9 @@ SELECTS = [
     f"select a as id, b from (select id, amount from {S}) as s(a, b)",
     f"with sales(id, n) as (select id, amount from {S}) select * from sales",
     f"select id, name, amount from {S} natural join {C}",
+    f"select distinct id from {S} s left join {C} c using (id) full join {C} d on d.id = s.id + 1 "
+    f"join {C} e using (id)",
+    f"select id, name from {S} right join {C} using (id)",
     f"select s.id, name from {S} s, {C} c where c.id = s.customer_id",
     f"select s.id, region from {S} s left join ({C} c join crm.cities using (city)) on c.id = s.customer_id",
     f"select s.id, c.name from {S} s asof join {C} c on s.customer_id >= c.id",

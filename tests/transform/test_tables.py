@@ -115,6 +115,12 @@ def test_a_change_to_a_large_share_is_recomputed_in_full_and_a_small_one_is_not(
     ("sql", "plan"),
     [
         (NAMED, "incremental by id"),
+        (
+            "select id from shop.sales join (select id::bigint as id from shop.customers) using (id)",
+            "incremental by id",
+        ),
+        ("select id from shop.sales full join shop.customers using (id)", "incremental by id"),
+        ("select id from shop.sales where (id, 'a') in (select id, city from shop.customers)", "incremental by id"),
         ("select id from shop.sales order by id limit 1", "recomputed and merged, because it uses LIMIT or OFFSET"),
         ("select id from shop.sales group by rollup (id)", "recomputed and merged, because it uses ROLLUP"),
         ("select max(id) as id from shop.sales", "recomputed and merged, because it aggregates all rows into one"),

@@ -57,8 +57,6 @@ class JoinReader:
             usable += _narrowing(equalities, set(narrowable) - padded, padded)
             if side == "":
                 always_true += equalities
-            if side in ("", "LEFT"):
-                _simplify_coalesce(select, join, [pair for pair in equalities if pair[1].alias == alias])
             if side in ("RIGHT", "FULL"):
                 peers = self._peers(peers, seen, alias, conditions) if side == "FULL" else {}
                 padded.update(seen)
@@ -172,18 +170,3 @@ def _equal_to(anchor: str, equalities: list[Equality], anchors: list[str]) -> di
     for _ in anchors:
         own = {b: own[a] for a, b in among_anchors if a in own} | own
     return {term.expression: cast(to.expression, to.type, term.type) for term, to in own.items() if term != to}
-
-
-def _simplify_coalesce(select: exp.Select, join: exp.Join, equalities: list[Equality]) -> None:
-    """USING expands to COALESCE(a.x, b.x), which after an inner or left join is just a.x."""
-    later_joins = select.args["joins"][(join.index or 0) + 1 :]
-    for node in list(select.find_all(exp.Coalesce)):
-        inside = node.find_ancestor(exp.Join, exp.Select)
-        if not any(inside is place for place in (select, *later_joins)):
-            continue
-        for earlier, own in equalities:
-            both_columns = isinstance(earlier.expression, exp.Column) and isinstance(own.expression, exp.Column)
-            if both_columns and earlier.type == own.type and node.this == earlier.expression:
-                node.set("expressions", [part for part in node.expressions if part != own.expression])
-        if not node.expressions:
-            node.replace(node.this)

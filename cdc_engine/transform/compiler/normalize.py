@@ -12,6 +12,7 @@ from cdc_engine.sql import DIALECT, quote
 from cdc_engine.transform.compiler.expressions import Unsupported, column, own_nodes, sources_of
 from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.parse import cte_of, replace_table
+from cdc_engine.transform.compiler.using import note_using, resolve_using
 
 MAX_CTE_USES = 100
 
@@ -30,8 +31,16 @@ _UNSUPPORTED: dict[type, str] = {
 
 
 def normalize(select: exp.Query, inputs: Sequence[Input]) -> exp.Expr:
-    tree = _qualify(_inline_ctes(select.copy()), inputs)
-    for rewrite in (_refuse_unsupported, _make_aliases_unique, _inline_named_windows, _inline_output_names):
+    inlined = _inline_ctes(select.copy())
+    note_using(inlined)
+    tree = _qualify(inlined, inputs)
+    for rewrite in (
+        _refuse_unsupported,
+        _make_aliases_unique,
+        resolve_using,
+        _inline_named_windows,
+        _inline_output_names,
+    ):
         rewrite(tree)
     return tree
 
