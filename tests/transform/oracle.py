@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
-from itertools import groupby
+from itertools import count, groupby
 
 import duckdb
 
@@ -31,6 +31,7 @@ class Oracle:
         self._db.close()
 
     def accepts(self, model):
+        """Adds the model if it binds and has a few rows. Most random SQL has none, and would test nothing."""
         spec, name = model.spec, model.name
         try:
             self._columns[name] = self._db.sql(spec["sql"]).columns
@@ -45,12 +46,20 @@ class Oracle:
         else:
             self._db.execute(f"CREATE TABLE {name} AS SELECT {', '.join(stored)} FROM ({spec['sql']}) LIMIT 0")
         self._models[name] = model
-        return True
+        if len(self._compute(name)[0]) >= (4 if spec["kind"] == "dimension" else 3):
+            return True
+        self._db.execute(f"DROP {'VIEW' if spec['kind'] == 'view' else 'TABLE'} {name}")
+        del self._models[name]
+        self._loaded.pop(name, None)
+        return False
 
     def learn(self, source, micros, state):
         """The source's tables after a transaction, or with `micros` None at the first load."""
         time = BEGINNING if micros is None else datetime.fromtimestamp(micros // 1_000_000, UTC)
         self._timelines[source].append((time, state))
+        if micros is None and all(self._timelines.values()):
+            numbers = count(1)
+            self.expected(lambda *_: next(numbers))
 
     def expected(self, surrogate):
         """Each model's rows and its rejected rows. `surrogate` gives the key of (dimension, member, valid_from)."""

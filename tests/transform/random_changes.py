@@ -32,7 +32,7 @@ class RandomSource:
         self._gone = {schema.name: [] for schema in self.schemas}
         self._second = START
         for schema in self.schemas:
-            for _ in range(random.choice([0, 4, 6, 8, 8])):
+            for _ in range(random.randint(6, 12)):
                 self._insert(schema)
 
     @property

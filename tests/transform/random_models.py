@@ -16,7 +16,7 @@ class RandomModel:
 
 
 def random_models(random, accepts):
-    """`accepts` adds a model to a plain database, or says that its SQL does not bind there."""
+    """`accepts` adds a model to a plain database, or turns it down."""
     tables, histories = [], []
     for source, schemas in SOURCES.items():
         for schema in schemas:
@@ -56,7 +56,7 @@ def _options(random, kind, query, dimensions):
         options["checks"] = {"allowed": f"{random.choice(numbers)} <> {random.randint(1, 4)}"}
     if kind == "dimension":
         others = [name for name in names if name not in key]
-        options["track"] = [name for name in others if random.random() < 0.6]
+        options["track"] = [name for name in others if random.random() < 0.75]
         options["previous"] = [name for name in others if random.random() < 0.3]
     if kind == "fact":
         options |= _references(random, query, numbers or ["2"], dimensions)

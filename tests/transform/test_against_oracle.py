@@ -26,13 +26,13 @@ ROUNDS = 6
 def test_the_star_equals_the_oracle_after_every_round(seed):
     random = Random(seed)
     with closing(Rig()) as rig, closing(Oracle()) as oracle:
-        models = random_models(random, oracle.accepts)
-        specs = {"days": {"kind": "calendar"}} | {model.name: model.spec for model in models}
-        print(f"seed {seed}\n{yaml.safe_dump(specs, sort_keys=False, default_flow_style=None, width=10_000)}")
         sources = [RandomSource(random, name) for name in SOURCES]
         for source in sources:
             rig.load(source.name, [(s, source.state[s.name]) for s in source.schemas], START * 1_000_000)
             oracle.learn(source.name, None, source.state)
+        models = random_models(random, oracle.accepts)
+        specs = {"days": {"kind": "calendar"}} | {model.name: model.spec for model in models}
+        print(f"seed {seed}\n{yaml.safe_dump(specs, sort_keys=False, default_flow_style=None, width=10_000)}")
 
         surrogates = {}
         for number in range(ROUNDS):

@@ -139,6 +139,10 @@ SELECTS = [
     f"select id, name, amount from {S} natural join {C}",
     f"select distinct id from {S} s left join {C} c using (id) full join {C} d on d.id = s.id + 1 "
     f"join {C} e using (id)",
+    f"select s.id * 10 + c.id as id, d.name from {C} c, {S} s join {C} d using (id)",
+    f"select id, unnest({{'a': amount, 'b': id}}) from {S}",
+    f"select id, -amount as amount, rank() over (partition by customer_id order by amount) as r from {S}",
+    f"select id, amount * 2 as twice from {S} where exists (from {C} c where c.id * 20 = twice)",
     f"select id, name from {S} right join {C} using (id)",
     f"select s.id, name from {S} s, {C} c where c.id = s.customer_id",
     f"select s.id, region from {S} s left join ({C} c join crm.cities using (city)) on c.id = s.customer_id",

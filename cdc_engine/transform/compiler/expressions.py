@@ -32,6 +32,11 @@ def sources_of(select: exp.Select) -> list[exp.Expr]:
     return [start.this, *(join.this for join in select.args.get("joins") or [])] if start else []
 
 
+def is_comma(join: exp.Join) -> bool:
+    """A comma binds less tightly than a JOIN, which sqlglot's flat list of joins does not show."""
+    return not (join.kind or join.side or join.method or join.args.get("on") or join.args.get("using"))
+
+
 def own_nodes(select: exp.Select) -> Iterator[exp.Expr]:
     """The nodes of a SELECT, down to and including the roots of the queries nested in it."""
     for node in select.walk(prune=lambda node: node is not select and is_query(node)):

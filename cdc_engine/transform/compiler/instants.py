@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from cdc_engine.transform.compiler.expressions import AT, Unsupported, column, own_nodes, sources_of
+from cdc_engine.transform.compiler.expressions import AT, Unsupported, column, is_comma, own_nodes, sources_of
 from cdc_engine.transform.compiler.subqueries import Probe
 
 
@@ -15,7 +15,7 @@ def separate_instants(select: exp.Select, probes: Sequence[Probe]) -> exp.Expr:
     """Changes `select` in place, and returns the expression for a joined row's instant."""
     instant: exp.Expr = column(AT, sources_of(select)[0].alias)
     joins = select.args.get("joins") or []
-    if any(join.side in ("RIGHT", "FULL") for join in joins) and any(map(_is_comma, joins)):
+    if any(join.side in ("RIGHT", "FULL") for join in joins) and any(map(is_comma, joins)):
         raise Unsupported("mixes a comma with a right or full join")
     for join in joins:
         own = column(AT, join.this.alias)
@@ -40,7 +40,3 @@ def separate_instants(select: exp.Select, probes: Sequence[Probe]) -> exp.Expr:
     for source in [*sources_of(select), *(probe.source for probe in probes)]:
         source.replace(exp.table_(source.alias, quoted=True))
     return instant
-
-
-def _is_comma(join: exp.Join) -> bool:
-    return not (join.kind or join.side or join.args.get("on"))

@@ -138,16 +138,18 @@ class _Planner:
         joined_rows.where(*(part for part in conjuncts(select.args.get("where")) if not has_query(part)), copy=False)
         probed = {probe.source.alias: sources.pop(probe.source.alias) for probe in probes}
         clauses = render(joined_rows).removeprefix("SELECT")
-        self._try_out(render(select), nodes, sources | probed)
+        self._try_out(select, nodes, sources | probed)
         return Block(sources, probed, joins, outputs, grain, is_row_level, render(select), clauses, render(instant))
 
-    def _try_out(self, query: str, nodes: Mapping[str, exp.Expr], sources: Mapping[str, Relation]) -> None:
+    def _try_out(self, select: exp.Select, nodes: Mapping[str, exp.Expr], sources: Mapping[str, Relation]) -> None:
         """A rewritten block that the warehouse refuses is no plan, and would cost a rollback in every round."""
         ctes = ", ".join(
             f"{quote(alias)} AS (SELECT {', '.join(map(quote, sources[alias].names))}, 0 AS {AT} FROM {render(node)})"
             for alias, node in nodes.items()
         )
-        self.describe(bind(f"WITH {ctes} {query}", self.inputs, lambda input_: input_.empty))
+        columns = self.describe(bind(f"WITH {ctes} {render(select)}", self.inputs, lambda input_: input_.empty))
+        if [found.name for found in columns] != select.named_selects:
+            raise Unsupported("has an output that expands to several columns")
 
     def _grain(self, select: exp.Select, origin: exp.Select) -> Expressions | None:
         partitions = [node.args.get("partition_by") or [] for node in own_nodes(select) if isinstance(node, exp.Window)]

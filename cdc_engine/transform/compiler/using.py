@@ -6,6 +6,7 @@ a table that USING never named, and hides from the planner which source the valu
 
 from sqlglot import exp
 
+from cdc_engine.transform.compiler.expressions import Unsupported, is_comma
 from cdc_engine.transform.compiler.parse import folded
 
 
@@ -16,6 +17,9 @@ def note_using(tree: exp.Expr) -> None:
     for join in tree.find_all(exp.Join):
         names = {folded(name.name) for name in join.args.get("using") or []}
         join.meta["using"] = None if join.method == "NATURAL" else names
+        earlier = join.parent.args["joins"][: join.index] if join.parent else []
+        if (names or join.method == "NATURAL") and any(map(is_comma, earlier)):
+            raise Unsupported("mixes a comma with a USING or NATURAL join")
 
 
 def resolve_using(tree: exp.Expr) -> None:
