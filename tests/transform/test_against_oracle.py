@@ -17,7 +17,7 @@ from tests.transform.oracle import Oracle, days_covering
 from tests.transform.random_changes import SOURCES, START, RandomSource
 from tests.transform.random_models import random_models
 
-SEEDS = range(*map(int, os.environ.get("CDC_SEEDS", "20").split(":")))
+SEEDS = range(*map(int, os.environ.get("CDC_SEEDS", "30").split(":")))
 ROUNDS = 6
 
 

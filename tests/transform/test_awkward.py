@@ -143,6 +143,8 @@ SELECTS = [
     f"select id, unnest({{'a': amount, 'b': id}}) from {S}",
     f"select id, -amount as amount, rank() over (partition by customer_id order by amount) as r from {S}",
     f"select id, amount * 2 as twice from {S} where exists (from {C} c where c.id * 20 = twice)",
+    f"select s.id * 10 + c.id as id, d.name from {S} s join {C} c on c.id <= s.customer_id "
+    f"left join {C} d on d.id = s.id and d.city = c.city",
     f"select id, name from {S} right join {C} using (id)",
     f"select s.id, name from {S} s, {C} c where c.id = s.customer_id",
     f"select s.id, region from {S} s left join ({C} c join crm.cities using (city)) on c.id = s.customer_id",

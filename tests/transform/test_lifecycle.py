@@ -44,6 +44,32 @@ def test_an_edit_rebuilds_the_model_and_its_dependants_with_history_and_keeps_su
     assert shop.rows("from star.mart order by 1") == [(2, 20), (4, 10)]
 
 
+@pytest.mark.parametrize("rebuild", [[], ["dim_customer"]], ids=["update", "rebuild"])
+def test_a_reader_sees_the_whole_of_a_round_or_none_of_it(shop, monkeypatch, rebuild):
+    shop.open(STAR)
+    shop.commit("insert into shop.customers (id) values (3); insert into shop.sales values (3, 3, 1, '2024-07-01')")
+    seen, run = set(), shop.transformer_session.rows
+
+    def run_and_look(statement):
+        result = run(statement)
+        seen.update(shop.rows("select count(id), (select count(*) from star.fact_sales) from star.dim_customer"))
+        return result
+
+    monkeypatch.setattr(shop.transformer_session, "rows", run_and_look)
+    shop.update(rebuild)
+    assert seen == {(2, 2), (3, 3)}
+
+
+def test_a_failed_model_is_not_tried_again_while_nothing_changes(shop, monkeypatch):
+    shop.open({"numbers": table("select name::int as id from shop.customers")})
+    statements, run = [], shop.transformer_session.rows
+    monkeypatch.setattr(shop.transformer_session, "rows", lambda sql: statements.append(sql) or run(sql))
+    assert states(shop.transformer.update()) == {"numbers": "failed"}
+    assert "ROLLBACK" not in statements
+    shop.transformer.update(retry_now=True)
+    assert "ROLLBACK" in statements
+
+
 def test_a_restart_rebuilds_nothing(shop):
     shop.open(STAR | {"mart": MART})
     shop.start(STAR | {"mart": MART})

@@ -76,8 +76,23 @@ def test_schema_renames_the_star_and_moves_what_was_built(shop):
 )
 def test_models_are_read_in_the_projects_dialect(shop, dialect, sql):
     shop.open({"thirds": table(sql, checks={"small": "third < 50"})}, dialect=dialect)
-    shop.change("update shop.sales set amount = 12")
+    shop.change("update shop.sales set amount = 14")
     assert shop.rows("from star.thirds") == [(1, 4)]
+
+
+def test_division_truncates_only_integers_in_a_dialect_where_it_does(shop):
+    sql = "select id, amount / 4 / 2 * 3 as whole, amount / 4.0 as part, interval '1 hour' / 4 as span from shop.sales"
+    shop.open({"shares": table(sql, checks={"first": "id / 2 = 0"})}, dialect="postgres")
+    assert shop.rows("select id, whole, part, span::text from star.shares") == [(1, 3, 2.5, "00:15:00")]
+
+
+@pytest.mark.parametrize("kind", ["table", "fact", "dimension"])
+def test_any_stored_kind_can_be_on_a_schedule_and_leave_things_to_chance(shop, kind):
+    shop.open({"model": table("select id, random() as luck from shop.sales", kind=kind, every="0 2 * * *")})
+    shop.commit("insert into shop.sales values (3, 1, 1, null)")
+    shop.update(rebuild=["model"])
+    assert not shop.logged("round rolled back")
+    assert shop.rows("select id from star.model where luck < 1 order by 1") == [(1,), (2,), (3,)]
 
 
 def test_a_model_on_a_schedule_may_read_the_clock_and_is_recomputed_only_when_due(shop, monkeypatch):

@@ -10,6 +10,7 @@ from cdc_engine.changes import Column
 from cdc_engine.config import project
 from cdc_engine.errors import ConfigError, QueryError, suggest
 from cdc_engine.staging.tables import StagedTable
+from cdc_engine.transform.compiler.division import truncate_integer_division
 from cdc_engine.transform.compiler.expressions import column
 from cdc_engine.transform.compiler.graph import Definition, Graph, blaming, digest
 from cdc_engine.transform.compiler.inputs import Input, bind, no_rows, staged_inputs
@@ -49,8 +50,12 @@ class _Binder:
     def model(self, definition: Definition) -> Model:
         name, spec = definition.name, definition.spec
         inputs: dict[str, Input] = {}
-        select = Select(self._resolve(definition, definition, inputs), tuple(inputs.values()), self._describe)
-        columns = self._describe(bind(select.sql, select.inputs, lambda input_: input_.empty))
+
+        def describe(query: exp.Query) -> tuple[Column, ...]:
+            return self._describe(bind(render(query), inputs.values(), lambda input_: input_.empty))
+
+        tree = truncate_integer_division(self._resolve(definition, definition, inputs), describe)
+        select, columns = Select(tree, tuple(inputs.values()), self._describe), describe(tree)
         key = _pick(columns, spec.key, "key")
         tracked = tuple(found for found in _pick(columns, spec.track, "track") if found not in key)
         upstream = [self.models[needed].fingerprint for needed in sorted(definition.needs)]
@@ -131,12 +136,15 @@ class _Binder:
         return Reference(role_column, given.dimension, by, times[0] if times else None)
 
     def _check(self, definition: Definition, name: str, columns: Sequence[Column]) -> Check:
+        def describe(condition: exp.Expr) -> Column:
+            return self._describe(f"SELECT {render(condition)} FROM ({no_rows(columns)})")[0]
+
         with blaming(definition.name, f"check {name}"):
-            condition = render(definition.checks[name])
-            (result,) = self._describe(f"SELECT {condition} FROM ({no_rows(columns)})")
+            condition = truncate_integer_division(definition.checks[name], describe)
+            result = describe(condition)
             if result.type != "BOOLEAN":
                 raise QueryError(f"it gives {result.type}", "Write a condition that is true for good rows.")
-        return Check(name, condition, definition.spec.checks[name].action == "reject")
+        return Check(name, render(condition), definition.spec.checks[name].action == "reject")
 
 
 def _pick(columns: Sequence[Column], names: Iterable[str], option: str) -> tuple[Column, ...]:

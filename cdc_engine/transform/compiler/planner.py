@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import structlog
 from sqlglot import exp
+from sqlglot.errors import SqlglotError
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import QueryError
@@ -50,7 +51,7 @@ def plan(select: exp.Query, inputs: Sequence[Input], describe: Describe) -> Rela
         if planner.types(tree) != planner.types(select):
             raise Unsupported("reads differently once the planner has resolved its names")
         return planner.relation(tree, None)
-    except (QueryError, RecursionError) as error:
+    except (QueryError, SqlglotError, RecursionError) as error:
         log.debug("planning failed", cause=str(error))
         raise Unsupported("has SQL that the planner cannot take apart") from None
 
