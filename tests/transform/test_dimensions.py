@@ -118,6 +118,15 @@ def test_a_surrogate_key_is_not_reused_when_late_history_removes_its_version(sho
     assert versions(shop, "customer_key, valid_from") == [(1, FIRST), (4, day("03-01"))]
 
 
+def test_a_late_delete_keeps_the_values_of_its_own_time_though_they_were_overwritten_since(shop):
+    sql = "select id, name, city from shop.customers join crm.cities using (city)"
+    shop.open({"dim_customer": CUSTOMER | {"sql": sql}})
+    shop.change("update shop.customers set name = 'Ida' where id = 1", at="02-01")
+    shop.change("update shop.customers set name = 'Eve' where id = 1", at="05-01")
+    shop.change("delete from crm.cities where city = 'Oslo'", at="03-01")
+    assert versions(shop, "name, valid_from, is_deleted") == [("Ida", FIRST, False), ("Ida", day("03-01"), True)]
+
+
 def test_history_survives_a_change_of_the_source_tables_key(shop):
     shop.open({"dim_customer": CUSTOMER})
     shop.change("update shop.customers set city = 'Bern' where id = 1", at="02-01")
