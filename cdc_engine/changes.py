@@ -88,9 +88,10 @@ class TableChanges:
 
 
 class Position(NamedTuple):
-    """A transaction boundary in a source's log. Only the connector understands it."""
+    """A transaction boundary in a source's log."""
 
     offset: str
+    """Offsets sort in log order. A transaction comes before this one if its commit position sorts lower."""
     server: str
     """Tells this log from that of another server."""
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from cdc_engine.changes import ChangeBatch, Position, Rows, TableSchema
 
@@ -44,6 +44,15 @@ class Anchor(Enum):
     """The snapshot has a position in the log that is already being kept."""
 
 
+class Division(NamedTuple):
+    """How a table is cut into parts. Under one `layout`, a row stays in its part for as long as it is unchanged."""
+
+    parts: int
+    layout: str
+    rows: int | None
+    """An estimate."""
+
+
 class Snapshot(Protocol):
     """Tables at one instant: every transaction before `position`, and none after."""
 
@@ -53,11 +62,10 @@ class Snapshot(Protocol):
     @property
     def source_time(self) -> int: ...
 
-    def estimate(self, table: TableSchema) -> int | None:
-        """Roughly how many rows `read` will yield."""
+    def divide(self, table: TableSchema) -> Division: ...
 
-    def read(self, table: TableSchema) -> Iterator[Rows]:
-        """All rows, in chunks of bounded size."""
+    def read(self, table: TableSchema, part: int) -> Iterator[Rows]:
+        """One part's rows, in chunks of bounded size. Several threads may each be reading a part."""
 
 
 class Stream(Protocol):

@@ -52,6 +52,10 @@ def declared(columns: Iterable[Column]) -> str:
     return ", ".join(f"{quote(column.name)} {column.type}" for column in columns)
 
 
+def typed(columns: Iterable[Column]) -> str:
+    return ", ".join(f"CAST({quote(column.name)} AS {column.type}) AS {quote(column.name)}" for column in columns)
+
+
 def exact(columns: Iterable[Column], alias: str = "") -> list[str]:
     """Expressions that all agree on two rows only if the rows hold the very same values."""
     expressions = []
@@ -59,10 +63,10 @@ def exact(columns: Iterable[Column], alias: str = "") -> list[str]:
         (ref,) = refs([column], alias)
         expressions.append(ref)
         # SQL takes 1 month for 30 days, and -0 for 0.
-        if column.type == "INTERVAL":
-            expressions.append(f"CAST({ref} AS VARCHAR)")
-        elif column.type in ("FLOAT", "DOUBLE"):
+        if column.type in ("FLOAT", "DOUBLE"):
             expressions.append(f"({ref} = 0 AND signbit({ref}))")
+        elif any(part in column.type for part in ("INTERVAL", "FLOAT", "DOUBLE")):
+            expressions.append(f"CAST({ref} AS VARCHAR)")
     return expressions
 
 

@@ -27,8 +27,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None] | None]:
         if table not in tasks:
             bars.start()
             tasks[table] = bars.add_task(table, total=total)
-        # An estimate may be too low, and the bar is not full until the table says that it is done.
-        bars.update(tasks[table], completed=rows, total=total and max(total, rows + 1))
+        bars.update(tasks[table], completed=rows, total=total)
         if rows == total:
             bars.remove_task(tasks.pop(table))
         if not tasks:

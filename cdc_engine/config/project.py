@@ -57,7 +57,7 @@ class Source(Section):
     url: SecretStr
     tables: dict[str, Table] = Field(min_length=1)
 
-    @field_validator("tables", mode="before", json_schema_input_type=dict[str, Table | None] | list[str] | str)
+    @field_validator("tables", mode="before")
     @classmethod
     def _from_list(cls, tables: Any) -> Any:
         if isinstance(tables, str):
@@ -110,7 +110,7 @@ class Model(Section):
     checks: dict[str, Check] = {}
     every: Schedule | None = None
 
-    @field_validator("checks", mode="before", json_schema_input_type=dict[str, Check | str])
+    @field_validator("checks", mode="before")
     @classmethod
     def _from_text(cls, checks: Any) -> Any:
         if not isinstance(checks, dict):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(ms|s|m|h|d)")
@@ -54,9 +54,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-_TEXT = {"type": "string"}
-
-Duration = Annotated[float, BeforeValidator(_seconds), WithJsonSchema(_TEXT)]
+Duration = Annotated[float, BeforeValidator(_seconds)]
 Schedule = Annotated[str, AfterValidator(_schedule)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
@@ -64,5 +62,4 @@ Columns = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     AfterValidator(_distinct),
-    WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]}),
 ]

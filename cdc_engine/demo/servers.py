@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import secrets
 import shutil
 import socket
@@ -74,7 +75,7 @@ class Postgres:
             )
         deadline = time.monotonic() + 60
         while "ready to accept connections" not in (said := (self._folder / "log").read_text()):
-            if "FATAL" in said or time.monotonic() > deadline:
+            if re.search(r"FATAL:  (?!the database system is)", said) or time.monotonic() > deadline:
                 self.stop()
                 raise CdcError(f"The throwaway PostgreSQL did not start: {said[-500:]}", "Try again.")
             time.sleep(0.02)

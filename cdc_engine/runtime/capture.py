@@ -1,15 +1,9 @@
-"""Keeps one source's tables staged: reads in full those that need it, and follows the log for the rest.
-
-A full read beside a live log is taken at a known position. The log is followed up to exactly there
-and the read is committed next, so every reader sees the source at one of its transaction boundaries.
-"""
+"""Keeps one source's tables staged: follows the log, and has those read in full that it cannot bring up to date."""
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from enum import Enum, auto
 
 import structlog
@@ -17,21 +11,21 @@ from tenacity import (
     RetryCallState,
     Retrying,
     retry_if_exception_type,
+    stop_after_attempt,
     stop_after_delay,
     stop_never,
     wait_exponential,
 )
 
-from cdc_engine.changes import ChangeBatch, Position, Rows, TableSchema
-from cdc_engine.config.project import Project
-from cdc_engine.config.values import next_due
-from cdc_engine.connector import Anchor, Connector, Snapshot, Stream
+from cdc_engine.changes import ChangeBatch, Position, TableSchema
+from cdc_engine.connector import Connector, Stream
 from cdc_engine.errors import CdcError, Interrupted, QueryError, TransientError, WarehouseError
 from cdc_engine.runtime import sources
-from cdc_engine.runtime.prefetch import prefetch
+from cdc_engine.runtime.prefetch import TICK, prefetch
+from cdc_engine.runtime.reading import Reading
+from cdc_engine.runtime.shared import Shared
 from cdc_engine.staging.evolve import check_names
 from cdc_engine.staging.writer import SourceWriter
-from cdc_engine.warehouse.adapter import Warehouse
 
 log = structlog.get_logger()
 
@@ -41,27 +35,11 @@ REPORT_INTERVAL = 10.0
 ONE_SHOT_PATIENCE = 20.0
 """Seconds for which a command that is meant to end keeps trying to reconnect."""
 
-Progress = Callable[[str, int, int | None], None]
-"""Told a table's name, how many of its rows have been read, and how many there may be in all."""
-
 
 class Goal(Enum):
     SNAPSHOT = auto()
     CATCH_UP = auto()
     FOLLOW = auto()
-
-
-@dataclass
-class Shared:
-    """What the captures of one run have in common."""
-
-    project: Project
-    warehouse: Warehouse
-    owner: str
-    stopping: threading.Event
-    progress: Progress | None = None
-    write_lock: threading.Lock = field(default_factory=threading.Lock)
-    committed: threading.Event = field(default_factory=threading.Event)
 
 
 class Capture:
@@ -72,38 +50,30 @@ class Capture:
         self._connector: Connector = sources.connect(shared.project, source, shared.owner)
         self._connected = True
         self._schemas: list[TableSchema] = []
-        self._reread: set[str] = set()
-        self._read_at: dict[str, datetime] = {}
         self._notices: set[str] = set()
         self._described_at = self._reported_at = time.monotonic()
         self._unreported = 0
-        self._cancelling = threading.Lock()
-        """Keeps the cancelling of a first load from hitting the clean-up after it."""
-        self.loaded = threading.Event()
-        """Set once every table is in staging."""
+        self.reading = Reading(shared, source)
+        self.known = threading.Event()
+        """Set once staging knows of every table, loaded or not."""
 
     def describe(self) -> list[TableSchema]:
         schemas, self._described_at = self._connector.describe(), time.monotonic()
         check_names(self.source, schemas)
         return schemas
 
-    def run(self, goal: Goal, reread: Collection[str] = ()) -> None:
-        self._reread = set(reread)
+    def run(self, goal: Goal) -> None:
         Retrying(
             retry=retry_if_exception_type(TransientError),
             wait=wait_exponential(0.1, max=10),
-            stop=stop_never if goal is Goal.FOLLOW else stop_after_delay(ONE_SHOT_PATIENCE),
+            stop=stop_never if goal is Goal.FOLLOW else stop_after_delay(ONE_SHOT_PATIENCE) & stop_after_attempt(2),
             sleep=self._shared.stopping.wait,  # type: ignore[arg-type]
             before_sleep=self._disconnect,
             reraise=True,
         )(self._attempt, goal)
 
     def cancel(self) -> None:
-        if self._cancelling.acquire(blocking=False):
-            try:
-                self._connector.cancel()
-            finally:
-                self._cancelling.release()
+        self._connector.cancel()
 
     def close(self) -> None:
         self._connector.close()
@@ -115,40 +85,43 @@ class Capture:
             self._log.warning("trying again", cause=error.problem, seconds=round(state.upcoming_sleep, 1))
 
     def _attempt(self, goal: Goal) -> None:
-        self._stop_if_asked()
+        self._shared.stop_if_asked()
         if not self._connected:
             self._connector = sources.connect(self._shared.project, self.source, self._shared.owner)
             self._connected = True
-        try:
-            with closing(self._shared.warehouse.session()) as session:
-                self._pursue(goal, SourceWriter(session, self.source, self._shared.write_lock))
-        except QueryError as error:
-            raise WarehouseError(
-                f"The changes of source {self.source} could not be staged: {error.problem}",
-                "Nothing was lost or acknowledged. Run again; if it recurs, report it with this message.",
-            ) from None
+        with closing(self._shared.warehouse.session()) as session:
+            writer = SourceWriter(session, self.source, self._shared.write_lock)
+            try:
+                self._pursue(goal, writer)
+            except QueryError as error:
+                raise WarehouseError(
+                    f"The changes of source {self.source} could not be staged: {error.problem}",
+                    "Nothing was lost or acknowledged. Run again; if it recurs, report it with this message.",
+                ) from None
+            finally:
+                self.reading.cancel()
 
     def _pursue(self, goal: Goal, writer: SourceWriter) -> None:
+        caught_up = goal is Goal.SNAPSHOT
         while True:
             self._align(writer)
-            self.loaded.set()
-            if goal is Goal.FOLLOW:
+            self.known.set()
+            if goal is Goal.FOLLOW and not self.reading.is_busy:
                 self._log.info("replicating", tables=len(self._schemas))
-                self._follow(writer, None)
-                continue
-            if goal is Goal.CATCH_UP:
-                if writer.checkpoint.position:
-                    self._follow(writer, self._connector.mark())
-                self._compare(
-                    writer,
-                    [s for s in self._schemas if s.capture == "compare" and s.name not in self._read_at],
-                )
+            if goal is Goal.CATCH_UP and (unread := self.reading.due(self._schemas, on_schedule=False)):
+                self.reading.start(writer, unread)
+            if goal is Goal.FOLLOW or self.reading.is_busy:
+                self._follow(writer, None, goal)
+            if self.reading.awaits_log(writer) or not (caught_up or goal is Goal.FOLLOW):
+                self._catch_up(writer)
+                caught_up = True
+            self.reading.finish(writer)
+            if goal is not Goal.FOLLOW and not self.reading.is_busy and not self._is_out_of_line(writer):
                 self._report()
-            if not self._is_out_of_line(writer):
                 return
 
     def _align(self, writer: SourceWriter) -> None:
-        """Make the source log the tables that it has now, and read those that the log cannot bring up to date."""
+        """Make the source log the tables that it has now, and start the reads that they need."""
         connector, position = self._connector, writer.checkpoint.position
         resumable = position is not None and connector.can_resume(position)
         schemas, prepared = self.describe(), None
@@ -160,114 +133,90 @@ class Capture:
             self._notices.add(notice)
             log.warning(notice)
 
-        if position and not (resumable and any(schema.capture == "log" for schema in schemas)):
+        is_logged = any(schema.capture == "log" for schema in schemas)
+        if position and not (resumable and is_logged):
             self._log.warning("the log no longer reaches back to the checkpoint; its tables are read again")
+            self.reading.cancel()
             writer.forget_position()
+        self.reading.drop_outdated(writer, schemas)
         names = {schema.name for schema in schemas}
         if gone := [name for name, table in writer.tables.items() if name not in names and table.state != "retired"]:
             self._log.warning("no longer captured; the rows and history stay", tables=gone)
             writer.retire(gone)
-        if due := [schema for schema in schemas if schema.name in self._reread or not writer.is_live(schema)]:
-            self._read_beside_log(writer, due)
 
-    def _read_beside_log(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
-        if all(schema.capture == "compare" for schema in schemas):
-            self._compare(writer, schemas)
-        elif writer.checkpoint.position:
-            with self._connector.snapshot(schemas, Anchor.ALONGSIDE) as snapshot:
-                self._follow(writer, snapshot.position)
-                self._load(writer, snapshot, schemas)
-        else:
-            try:
-                with self._connector.snapshot(schemas, Anchor.START) as snapshot:
-                    self._load(writer, snapshot, schemas)
-            except Exception:
-                # Nothing will ever read that log, so the source must not go on keeping it.
-                with self._cancelling, suppress(CdcError):
-                    self._connector.teardown(None)
-                raise
+        if is_logged and not writer.checkpoint.position:
+            self._start_log(writer)
+        wanted, order = self.reading.wanted(writer, schemas)
+        # Whatever the log holds of a table in its old shape is taken first.
+        if any(schema.capture == "log" and schema.name not in writer.copies for schema in wanted):
+            self._catch_up(writer)
+            self.reading.drop_outdated(writer, schemas)
+        if wanted:
+            self.reading.start(writer, wanted, order)
 
-    def _compare(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
-        if schemas:
-            with self._connector.snapshot(schemas, Anchor.NONE) as snapshot:
-                self._load(writer, snapshot, schemas)
+    def _start_log(self, writer: SourceWriter) -> None:
+        self.reading.cancel()
+        writer.abandon_reads(list(writer.copies))
+        try:
+            self.reading.start_log(writer, [schema for schema in self._schemas if not writer.is_live(schema)])
+        except BaseException as error:
+            self.reading.cancel()
+            # Unless the read can be taken up again, nothing will ever use that log, so the source must not keep it.
+            if not (writer.checkpoint.position and isinstance(error, Interrupted | TransientError)):
+                with (
+                    suppress(CdcError),
+                    closing(sources.connect(self._shared.project, self.source, self._shared.owner)) as spare,
+                ):
+                    spare.teardown(None)
+            raise
 
-    def _load(self, writer: SourceWriter, snapshot: Snapshot, schemas: Sequence[TableSchema]) -> None:
-        progress = self._shared.progress or (lambda *_: None)
+    def _catch_up(self, writer: SourceWriter) -> None:
+        if writer.checkpoint.position:
+            self._follow(writer, self._connector.mark(), Goal.CATCH_UP)
 
-        def read(schema: TableSchema) -> Iterator[Rows]:
-            target, count = f"{self.source}.{schema.name}", 0
-            progress(target, 0, snapshot.estimate(schema))
-            with prefetch(snapshot.read(schema)) as chunks:
-                for chunk in chunks:
-                    self._stop_if_asked()
-                    if chunk:
-                        yield chunk
-                        count += chunk.values.num_rows
-                        progress(target, count, snapshot.estimate(schema))
-            progress(target, count, count)
-
-        tallies = writer.load(snapshot, schemas, read)
-        for schema, (target, tally) in zip(schemas, tallies.items(), strict=True):
-            routine = schema.capture == "compare" and schema.name in self._read_at
-            (log.debug if routine else log.info)("table read", table=target, rows=tally.read, changed=tally.applied)
-            self._read_at[schema.name] = datetime.now(UTC)
-            self._reread.discard(schema.name)
-        self._shared.committed.set()
-
-    def _follow(self, writer: SourceWriter, until: Position | None) -> None:
-        """Without `until`, goes on until the tables need aligning again."""
+    def _follow(self, writer: SourceWriter, until: Position | None, goal: Goal) -> None:
+        """Without `until`, goes on until there is something else to do."""
         if not (position := writer.checkpoint.position):
-            while self._goes_on(writer):
-                self._shared.stopping.wait(0.1)
-                self._stop_if_asked()
+            while self._goes_on(writer, goal):
+                self._shared.stopping.wait(TICK)
+                self._shared.stop_if_asked()
             return
-        schemas = [table.schema for table in writer.following()]
         with (
-            self._connector.stream(schemas, position, until) as stream,
+            self._connector.stream(writer.logged_schemas(), position, until) as stream,
             prefetch(_batches(stream), stream.keep_alive) as batches,
         ):
             for batch in batches:
-                self._stop_if_asked()
+                self._shared.stop_if_asked()
                 if batch and (tallies := writer.write(batch)) is not None and batch.position:
                     stream.acknowledge(batch.position)
                     if tallies or batch.lost:
                         self._unreported += sum(tally.read for tally in tallies.values())
                         self._shared.committed.set()
-                if until is None and not writer.inside_transaction and not self._goes_on(writer):
+                if until is None and not writer.inside_transaction and not self._goes_on(writer, goal):
                     return
 
-    def _goes_on(self, writer: SourceWriter) -> bool:
-        """Do what is due between batches. False if the tables need aligning."""
+    def _goes_on(self, writer: SourceWriter, goal: Goal) -> bool:
+        """Do what is due between batches. False if the stream has to end."""
+        reading = self.reading
         if time.monotonic() - self._reported_at >= REPORT_INTERVAL:
             self._report()
-        project, now = self._shared.project, datetime.now(UTC)
-        due = [
-            schema
-            for schema in self._schemas
-            if schema.capture == "compare"
-            and (
-                not (last := self._read_at.get(schema.name))
-                or next_due(project.sources[self.source].schedule(schema.name), last, project.timezone) <= now
-            )
-        ]
-        look = due or time.monotonic() - self._described_at >= CATALOG_INTERVAL or writer.has_stale_tables
-        if look and self._is_out_of_line(writer):
+        if reading.finish(writer) or reading.awaits_log(writer) or not (goal is Goal.FOLLOW or reading.is_busy):
             return False
-        self._compare(writer, due)
+        due = reading.due(self._schemas, on_schedule=True) if goal is Goal.FOLLOW else []
+        if self._is_out_of_line(writer, look=bool(due) or time.monotonic() - self._described_at >= CATALOG_INTERVAL):
+            return False
+        if due:
+            reading.start(writer, due)
         return True
 
-    def _is_out_of_line(self, writer: SourceWriter) -> bool:
-        return writer.has_stale_tables or self.describe() != self._schemas
+    def _is_out_of_line(self, writer: SourceWriter, *, look: bool = True) -> bool:
+        needs_reads = writer.broken or self.reading.wanted(writer, self._schemas)[0]
+        return bool(needs_reads) or (look and self.describe() != self._schemas)
 
     def _report(self) -> None:
         if self._unreported:
             self._log.info("changes committed", rows=self._unreported)
         self._unreported, self._reported_at = 0, time.monotonic()
-
-    def _stop_if_asked(self) -> None:
-        if self._shared.stopping.is_set():
-            raise Interrupted
 
 
 def _batches(stream: Stream) -> Iterator[ChangeBatch | None]:

@@ -16,11 +16,12 @@ from cdc_engine.config.loader import load_project
 from cdc_engine.config.project import Project
 from cdc_engine.errors import ConfigError, WarehouseError, suggest
 from cdc_engine.runtime import access, sources
-from cdc_engine.runtime.capture import Goal, Progress, Shared
+from cdc_engine.runtime.capture import Goal
 from cdc_engine.runtime.control import Request
 from cdc_engine.runtime.logs import configure_logs
 from cdc_engine.runtime.queries import run_query
 from cdc_engine.runtime.replicator import Replicator
+from cdc_engine.runtime.shared import Progress, Shared
 from cdc_engine.runtime.status import Status, add_source_status, warehouse_status
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph

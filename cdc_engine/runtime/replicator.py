@@ -9,7 +9,9 @@ from functools import partial
 import structlog
 
 from cdc_engine.errors import ConfigError, Interrupted, suggest
-from cdc_engine.runtime.capture import Capture, Goal, Shared
+from cdc_engine.runtime.capture import Capture, Goal
+from cdc_engine.runtime.reading import Order
+from cdc_engine.runtime.shared import Shared
 from cdc_engine.staging import evolve, tables
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph
@@ -34,7 +36,10 @@ class Replicator:
                 self._captures.append(stack.enter_context(closing(Capture(self._shared, source))))
             rereads = self._check(reread)
             self._retire_other_sources()
-            jobs = [partial(capture.run, goal, rereads[capture.source]) for capture in self._captures]
+            for capture in self._captures:
+                if rereads[capture.source]:
+                    capture.reading.orders.append(Order(rereads[capture.source], repair=True))
+            jobs = [partial(capture.run, goal) for capture in self._captures]
             if goal is Goal.FOLLOW:
                 with suppress(Interrupted):
                     self._together([*jobs, self._keep_models_current])
@@ -45,7 +50,7 @@ class Replicator:
 
     def rebuild(self, models: Collection[str] = ()) -> None:
         """Bring every model up to date, these from scratch. Safe from any thread."""
-        self._await_first_loads()
+        self._await_tables()
         with self._transforming:
             raise_failures(self._transformer.update(rebuild=models, retry_now=True))
 
@@ -78,6 +83,7 @@ class Replicator:
             captured = {table.source for table in tables.load(session) if table.state != "retired"}
             for source in captured - shared.project.sources.keys():
                 writer = SourceWriter(session, source, shared.write_lock)
+                writer.abandon_reads(list(writer.copies))
                 writer.retire(list(writer.tables))
                 log.warning(
                     "the project no longer has this source, which may still keep its log for us; "
@@ -86,16 +92,16 @@ class Replicator:
                 )
 
     def _keep_models_current(self) -> None:
-        self._await_first_loads()
+        self._await_tables()
         while not self._shared.stopping.is_set():
             self._shared.committed.clear()
             with self._transforming:
                 self._transformer.update()
             self._shared.committed.wait(IDLE_ROUND)
 
-    def _await_first_loads(self) -> None:
+    def _await_tables(self) -> None:
         for capture in self._captures:
-            while not capture.loaded.wait(0.05):
+            while not capture.known.wait(0.05):
                 if self._shared.stopping.is_set():
                     raise Interrupted
 

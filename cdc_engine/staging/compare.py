@@ -1,8 +1,24 @@
 """The one repair mechanism: the changes that turn what is staged into what the source holds."""
 
-from cdc_engine.changes import Op
-from cdc_engine.sql import listed, literal, same_key, same_values, timestamp
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cdc_engine.changes import Column, Op
+from cdc_engine.sql import as_json, exact, listed, literal, same_key, same_values, timestamp
 from cdc_engine.staging.tables import StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+MAX_NAMED = 1000
+
+
+class Difference(NamedTuple):
+    """How a table in the warehouse differs from what it should be."""
+
+    missing: int
+    extra: int
+    changed: int
+    rows: list[tuple[str, str]]
+    """The first of those, each as one of these three words and its key in JSON."""
 
 
 def differences(table: StagedTable, rows: str, valid_from: int, position: str | None) -> str:
@@ -17,6 +33,33 @@ def differences(table: StagedTable, rows: str, valid_from: int, position: str | 
     new = f"{rows} AS c ANTI JOIN {table.live} AS l ON {same_values(table.columns, 'c', 'l')}"
     gone = f"{table.live} AS c ANTI JOIN {rows} AS r ON {same_key(table.key, 'c', 'r')}"
     return f"({changes(Op.UPDATE, new)} UNION ALL {changes(Op.DELETE, gone)})"
+
+
+def summarise(session: Session, table: StagedTable, changes: str) -> Difference:
+    """`changes` is the result of `differences`, not yet applied."""
+    if table.schema.key:
+        staged = f"(SELECT {listed(table.key)}, TRUE AS _exists FROM {table.live})"
+        word = f"CASE WHEN c._op = {Op.DELETE} THEN 'extra' WHEN l._exists THEN 'changed' ELSE 'missing' END"
+        found = f"""
+            SELECT {listed(table.key, "c")}, {word} AS _cdc_word, 1 AS _copies
+            FROM {changes} AS c LEFT JOIN {staged} AS l ON {same_key(table.key, "c", "l")}
+        """
+        return tally_differences(session, found, table.key)
+    surplus = f"sum(CASE WHEN _op = {Op.DELETE} THEN 1 ELSE -1 END)"
+    found = f"""
+        SELECT {listed(table.columns)}, CASE WHEN {surplus} > 0 THEN 'extra' ELSE 'missing' END AS _cdc_word,
+            abs({surplus}) AS _copies
+        FROM {changes} GROUP BY {", ".join(exact(table.columns))} HAVING {surplus} <> 0
+    """
+    return tally_differences(session, found, table.columns)
+
+
+def tally_differences(session: Session, query: str, key: Sequence[Column]) -> Difference:
+    """`query` has the key, `_cdc_word`, and in `_copies` how many rows each stands for."""
+    found, _ = session.scratch(query)
+    counts = dict[str, int](session.rows(f"SELECT _cdc_word, sum(_copies) FROM {found} GROUP BY 1"))
+    named = session.rows(f"SELECT _cdc_word, {as_json(key)} FROM {found} ORDER BY {listed(key)} LIMIT {MAX_NAMED}")
+    return Difference(counts.get("missing", 0), counts.get("extra", 0), counts.get("changed", 0), named)
 
 
 def emptied(table: StagedTable, valid_from: int, position: str) -> str:

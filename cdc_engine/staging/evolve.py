@@ -34,8 +34,11 @@ def new_table(source: str, schema: TableSchema) -> StagedTable:
     return StagedTable(source, schema, tuple(map(numbers.stored, schema.columns)))
 
 
-def evolve(session: Session, table: StagedTable, schema: TableSchema, now: int) -> StagedTable:
+def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) -> StagedTable:
     """A renamed or widened column keeps its past. Any other that goes or changes type stays in the history."""
+    schema = copy.schema
+    if schema == table.schema and copy.columns == table.columns:
+        return table
 
     def alter(action: str) -> None:
         for stored_table in (table.live, table.ended):
@@ -46,16 +49,19 @@ def evolve(session: Session, table: StagedTable, schema: TableSchema, now: int) 
 
     before = {identity(old): (old, stored) for old, stored in zip(table.schema.columns, table.columns, strict=True)}
     columns, kept, added = [], {}, []
-    for column in schema.columns:
+    for column, as_read in zip(schema.columns, copy.columns, strict=True):
         old, stored = before.get(identity(column), (None, None))
-        if old and stored and _holds(column.type, old.type):
-            kept[stored.name] = replace(column, type=stored.type) if column.type == NUMBER else column
+        type_ = column.type if old and _holds(column.type, old.type) else None
+        if stored and type_ == NUMBER:
+            type_ = numbers.common(session, (table.live, stored), (table.ended, stored), (copy.live, as_read))
+        if stored and type_:
+            kept[stored.name] = replace(column, type=type_)
             columns.append(kept[stored.name])
-            if column.type != old.type:
-                alter(f"ALTER {quote(stored.name)} TYPE {column.type}")
+            if type_ != stored.type:
+                alter(f"ALTER {quote(stored.name)} TYPE {type_}")
         else:
-            columns.append(numbers.stored(column))
-            added.append(columns[-1])
+            columns.append(as_read)
+            added.append(as_read)
 
     taken = {column.name.lower() for column in columns}
     dropped = {}

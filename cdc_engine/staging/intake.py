@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cdc_engine.changes import Rows
 from cdc_engine.errors import SourceError
-from cdc_engine.sql import literal, quote
+from cdc_engine.sql import literal, typed
 from cdc_engine.staging import numbers
 from cdc_engine.staging.ledger import Batch
 from cdc_engine.staging.tables import StagedTable
@@ -60,7 +60,7 @@ class Intake:
         self._strays = Spool(session)
         self._extra: list[str] = []
         self.table = table
-        """Wider than the stored table if the rows need that, until `typed` widens it."""
+        """Wider than the stored table if the rows need that, until that is widened."""
         self.count = 0
 
     def add(self, rows: Rows, **extra: pa.Array) -> None:
@@ -73,11 +73,15 @@ class Intake:
         self._rows.add(pa.table([*rows.values.columns, *extra.values()], names=names))
         self.count += rows.values.num_rows
 
+    def widen(self) -> None:
+        """Needs an open transaction."""
+        numbers.widen(self._session, self._stored, self.table)
+        self._stored = self.table
+
     @contextmanager
     def typed(self, batch: Batch) -> Iterator[str]:
         """The rows added since the last call, in the table's own types. Needs an open transaction."""
-        numbers.widen(self._session, self._stored, self.table)
-        self._stored = self.table
+        self.widen()
         if self._strays:
             with self._strays.drain() as strays:
                 self._session.run(f"""
@@ -86,13 +90,8 @@ class Intake:
                         EXCEPT SELECT target, reason, origin, raw FROM _cdc.rejects
                     )
                 """)
-        casts = [f"CAST({quote(c.name)} AS {c.type}) AS {quote(c.name)}" for c in self.table.columns]
-        if not self._rows:
-            nothing = [f"CAST(NULL AS {c.type}) AS {quote(c.name)}" for c in self.table.columns]
-            yield f"(SELECT {', '.join(nothing)} WHERE FALSE)"
-            return
         with self._rows.drain() as rows:
-            yield f"(SELECT {', '.join(casts + self._extra)} FROM {rows})"
+            yield f"(SELECT {', '.join([typed(self.table.columns), *self._extra])} FROM {rows})"
 
     def _rejects(self, rows: Rows) -> pa.Table:
         table = self.table

@@ -15,6 +15,10 @@ class Batch(NamedTuple):
     recorded_at: int
 
 
+UNPUBLISHED = Batch(0, 0)
+"""Stands for the batch that will publish a full read, whose id and time are not known while it is written."""
+
+
 class Tally(NamedTuple):
     read: int
     applied: int

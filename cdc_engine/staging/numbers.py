@@ -32,7 +32,7 @@ def fit(session: Session, table: StagedTable, rows: Rows, waiting: str | None) -
             continue
         texts = values.column(index)
         whole, fraction = _digits(texts)
-        scale = int(column.type.rstrip(")").rpartition(",")[2])
+        scale = _scale(column)
         wanted = fraction[(fraction > scale) & (fraction <= MAX_SCALE) & (whole + fraction <= DIGITS)]
         if wanted.size:
             widest = int(whole[whole + np.maximum(fraction, scale) <= DIGITS].max())
@@ -45,6 +45,14 @@ def fit(session: Session, table: StagedTable, rows: Rows, waiting: str | None) -
             strays += [Stray(int(row), column.name, texts[row].as_py()) for row in np.flatnonzero(unfit)]
             values = values.set_column(index, column.name, pc.if_else(pa.array(unfit), None, texts))
     return replace(table, columns=tuple(columns)), Rows(values, strays)
+
+
+def common(session: Session, *stores: tuple[str, Column]) -> str | None:
+    """A type that holds the values of all these columns, each given with its relation, if there is one."""
+    scales = [_scale(column) for _, column in stores]
+    narrow = (store for store, scale in zip(stores, scales, strict=True) if scale < max(scales))
+    fits = all(_widest(session, *store) + max(scales) <= DIGITS for store in narrow)
+    return _decimal(max(scales)) if fits else None
 
 
 def widen(session: Session, before: StagedTable, after: StagedTable) -> None:
@@ -60,6 +68,10 @@ def widen(session: Session, before: StagedTable, after: StagedTable) -> None:
 
 def _decimal(scale: int) -> str:
     return f"DECIMAL({DIGITS},{scale})"
+
+
+def _scale(column: Column) -> int:
+    return int(column.type.rstrip(")").rpartition(",")[2])
 
 
 def _digits(texts: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,12 @@ class PendingChanges:
     def table(self) -> StagedTable:
         return self._intake.table
 
+    def __bool__(self) -> bool:
+        return self._intake.count > 0
+
+    def widen(self) -> None:
+        self._intake.widen()
+
     def add(self, changes: TableChanges, valid_times: NDArray[np.int64], positions: pa.Array) -> None:
         """`valid_times` and `positions` have one element per transaction of the batch."""
         seq = self._intake.count + np.arange(len(changes.ops))

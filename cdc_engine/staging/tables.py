@@ -6,14 +6,14 @@ The public names are views over the two.
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from cdc_engine.changes import Column, TableSchema
-from cdc_engine.sql import declared, listed, literal, quote
+from cdc_engine.sql import declared, listed, literal, quote, timestamp
 from cdc_engine.warehouse.adapter import Session
 
-State = Literal["live", "stale", "retired"]
-"""A stale table waits to be read again; a retired one is no longer captured."""
+State = Literal["loading", "live", "stale", "retired"]
+"""A loading table is not published yet; a stale table waits to be read again; a retired one is no longer captured."""
 
 ROW_ID = Column("_row_id", "BIGINT")
 """Stands in for the key of a table that has none."""
@@ -33,6 +33,14 @@ CLOSING = (
 HISTORY = (OPENING[0], CLOSING[0], OPENING[1], CLOSING[1], OPENING[2], CLOSING[2], OPENING[3], OPENING[4])
 
 
+class FirstLoad(NamedTuple):
+    """What the history shows for the rows that are stored with batch 0."""
+
+    batch_id: int
+    recorded_at: int
+    position: str | None
+
+
 @dataclass(frozen=True)
 class StagedTable:
     source: str
@@ -47,6 +55,9 @@ class StagedTable:
     """The source's time at the last full read, or when the table stopped being live."""
     key_since: int | None = None
     """When the key last changed. Earlier versions may share a value of today's key."""
+    first_load: FirstLoad | None = None
+    spare: bool = False
+    """Whether this is a second copy, into which the table is being read again."""
 
     @property
     def name(self) -> str:
@@ -74,11 +85,11 @@ class StagedTable:
 
     @property
     def live(self) -> str:
-        return quote(f"_{self.source}_live", self.name)
+        return quote(self.private_schema("live"), self.name)
 
     @property
     def ended(self) -> str:
-        return quote(f"_{self.source}_ended", self.name)
+        return quote(self.private_schema("ended"), self.name)
 
     @property
     def current(self) -> str:
@@ -88,41 +99,68 @@ class StagedTable:
     def history(self) -> str:
         return quote(f"{self.source}_history", self.name)
 
+    def private_schema(self, part: str) -> str:
+        return f"_{self.source}_{part}{'_spare' if self.spare else ''}"
+
 
 def create(session: Session, table: StagedTable) -> None:
-    for pattern in ("{}", "{}_history", "_{}_live", "_{}_ended"):
-        session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(pattern.format(table.source))}")
+    for part in ("live", "ended"):
+        session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(table.private_schema(part))}")
     session.run(f"CREATE TABLE {table.live} ({declared(table.keyed_columns + OPENING)})")
     session.run(f"CREATE TABLE {table.ended} ({declared(table.keyed_columns + OPENING + CLOSING)})")
-    publish(session, table, replace=False)
+
+
+def drop(session: Session, copy: StagedTable) -> None:
+    """Only ever for the copy of a read."""
+    session.run(f"DROP TABLE {copy.live}; DROP TABLE {copy.ended}")
+    _forget(session, copy)
 
 
 def publish(session: Session, table: StagedTable, *, replace: bool = True) -> None:
-    create_view = "CREATE OR REPLACE VIEW" if replace else "CREATE VIEW"
-    open_ended = ", ".join(
-        f"CAST(NULL AS {column.type}) AS {column.name}" if column in CLOSING else quote(column.name)
-        for column in table.history_columns
+    """Make the public views, if the table has been loaded."""
+    if not (first := table.first_load):
+        return
+    at_first = {
+        "_batch_id": str(first.batch_id),
+        "_recorded_from": timestamp(first.recorded_at),
+        "_op": "'snapshot'",
+        "_position": literal(first.position),
+    }
+    shown = ", ".join(
+        f"CASE WHEN _batch_id = 0 THEN {at_first[c.name]} ELSE {c.name} END AS {c.name}"
+        if c.name in at_first
+        else quote(c.name)
+        for c in table.history_columns
     )
+    open_end = ", ".join(f"CAST(NULL AS {column.type}) AS {column.name}" for column in CLOSING)
+    create_view = "CREATE OR REPLACE VIEW" if replace else "CREATE VIEW"
+    for schema in (table.source, f"{table.source}_history"):
+        session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema)}")
     session.run(f"{create_view} {table.current} AS SELECT {listed(table.columns)} FROM {table.live}")
     session.run(f"""
         {create_view} {table.history} AS
-        SELECT {listed(table.history_columns)} FROM {table.ended}
-        UNION ALL SELECT {open_ended} FROM {table.live}
+        SELECT {shown} FROM {table.ended} UNION ALL SELECT {shown} FROM (SELECT *, {open_end} FROM {table.live})
     """)
 
 
 def save(session: Session, table: StagedTable) -> None:
-    source, name = literal(table.source), literal(table.name)
-    session.run(f"DELETE FROM _cdc.tables WHERE source = {source} AND name = {name}")
-    session.run(f"INSERT INTO _cdc.tables VALUES ({source}, {name}, {literal(json.dumps(asdict(table)))})")
+    _forget(session, table)
+    row = literal(table.source), literal(table.name), str(table.spare), literal(json.dumps(asdict(table)))
+    session.run(f"INSERT INTO _cdc.tables VALUES ({', '.join(row)})")
 
 
-def load(session: Session) -> list[StagedTable]:
-    return [parse(definition) for definition in definitions(session)]
+def _forget(session: Session, table: StagedTable) -> None:
+    own = f"source = {literal(table.source)} AND name = {literal(table.name)} AND spare = {table.spare}"
+    session.run(f"DELETE FROM _cdc.tables WHERE {own}")
 
 
-def definitions(session: Session) -> list[str]:
-    return [text for (text,) in session.rows("SELECT definition FROM _cdc.tables ORDER BY source, name")]
+def load(session: Session, *, spares: bool = False) -> list[StagedTable]:
+    return [parse(definition) for definition in definitions(session, spares=spares)]
+
+
+def definitions(session: Session, *, spares: bool = False) -> list[str]:
+    query = f"SELECT definition FROM _cdc.tables WHERE {spares} OR NOT spare ORDER BY source, name"
+    return [text for (text,) in session.rows(query)]
 
 
 def parse(definition: str) -> StagedTable:
@@ -133,4 +171,5 @@ def parse(definition: str) -> StagedTable:
     schema = table["schema"]
     schema.update(columns=columns(schema["columns"]), key=tuple(schema["key"]), notices=tuple(schema["notices"]))
     table.update(schema=TableSchema(**schema), columns=columns(table["columns"]), dropped=columns(table["dropped"]))
+    table.update(first_load=table["first_load"] and FirstLoad(*table["first_load"]))
     return StagedTable(**table)

@@ -5,8 +5,8 @@
 """
 
 from cdc_engine.changes import Op
-from cdc_engine.sql import BEGINNING, listed, literal, same_as_previous, same_key, timestamp
-from cdc_engine.staging.ledger import Batch
+from cdc_engine.sql import BEGINNING, listed, same_as_previous, same_key, timestamp
+from cdc_engine.staging.ledger import UNPUBLISHED, Batch
 from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
@@ -14,9 +14,9 @@ _STORED = -1
 """The `_seq` of the version that was live before the batch."""
 
 
-def add_first(session: Session, table: StagedTable, rows: str, batch: Batch, position: str | None) -> int:
-    """Add rows of a table's first load."""
-    opening = f"{timestamp(BEGINNING)}, {_recorded(batch)}, 'snapshot', {literal(position)}"
+def add_first(session: Session, table: StagedTable, rows: str) -> int:
+    """Add rows of a full read to its copy."""
+    opening = f"{timestamp(BEGINNING)}, {_recorded(UNPUBLISHED)}, NULL, NULL"
     return session.run(f"{_into_live(table)} SELECT {listed(table.keyed_columns)}, {opening} FROM {rows}")
 
 

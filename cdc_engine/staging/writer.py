@@ -1,20 +1,20 @@
 """Commits one source's data to staging. Rows, ledger and checkpoint always share a transaction."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cdc_engine.changes import ChangeBatch, Rows, TableSchema
-from cdc_engine.connector import Snapshot
-from cdc_engine.staging import compare, evolve, keyless, ledger, tables, versions
+from cdc_engine.changes import ChangeBatch, Position, TableSchema
+from cdc_engine.staging import ledger, publish, reads, tables
 from cdc_engine.staging.absent import UnknownRow
-from cdc_engine.staging.intake import Intake
+from cdc_engine.staging.intake import Spool
 from cdc_engine.staging.ledger import Batch, Tally
-from cdc_engine.staging.pending import PendingChanges, apply_changes
+from cdc_engine.staging.pending import PendingChanges
+from cdc_engine.staging.publish import Occasion, Outcome
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse.adapter import Session
 
@@ -28,26 +28,22 @@ class SourceWriter:
     def __init__(self, session: Session, source: str, lock: threading.Lock) -> None:
         self._session, self._source, self._lock = session, source, lock
         self.checkpoint = ledger.read_checkpoint(session, source)
-        self.tables = {table.name: table for table in tables.load(session) if table.source == source}
+        own = [table for table in tables.load(session, spares=True) if table.source == source]
+        self.tables = {table.name: table for table in own if table.state != "loading"}
+        self.copies = {table.name: table for table in own if table.state == "loading"}
+        """Those of the full reads under way."""
+        broken = reads.broken(session)
+        self.broken = {name for name, copy in self.copies.items() if copy.target in broken}
+        """Copies that the log can no longer bring up to date."""
+        self.inside_transaction = False
         self._pending: dict[str, PendingChanges] = {}
+        self._aside, self._aside_count = Spool(session), 0
         self._lost: set[str] = set()
         self._clock = self.checkpoint.clock
-        self.inside_transaction = False
 
     def write(self, changes: ChangeBatch) -> dict[str, Tally] | None:
         """Returns what was committed, or None if the batch ends inside a transaction and was held back."""
-        valid_times = self._valid_times(changes.commit_times)
-        # What is held back of a table that is lost now may be only a part of its transaction.
-        torn = changes.lost & self._pending.keys()
-        self._pending = {name: pending for name, pending in self._pending.items() if name not in torn}
-        self.inside_transaction = changes.position is None
-        self._lost |= changes.lost
-        for name, table_changes in changes.tables.items():
-            if name in torn or not self.tables[name].follows_log:
-                continue
-            if name not in self._pending:
-                self._pending[name] = PendingChanges(self._session, self.tables[name])
-            self._pending[name].add(table_changes, valid_times, changes.commit_positions)
+        self._hold(changes)
         if changes.position is None:
             return None
         with self._batch() as batch:
@@ -58,60 +54,123 @@ class SourceWriter:
                 except UnknownRow:
                     self._lost.add(name)
                 self.tables[name] = pending.table
-            self._suspend(self._lost, "stale")
+            if self._aside:
+                with self._aside.drain() as entries:
+                    reads.set_aside(self._session, entries)
+            self._suspend(self._lost & self.tables.keys(), "stale")
             ledger.record(self._session, batch, changes.position, tallies)
             level_at = max(changes.source_time, self.checkpoint.level_at)
             self._advance(ledger.Checkpoint(changes.position, self._clock, level_at))
         self._pending, self._lost = {}, set()
         return tallies
 
-    def load(
-        self,
-        snapshot: Snapshot,
-        schemas: Sequence[TableSchema],
-        read: Callable[[TableSchema], Iterable[Rows]],
-    ) -> dict[str, Tally]:
-        """Commit full reads of some tables as one batch. If the snapshot has a position, the log must be at it."""
-        earlier = (self.tables[schema.name].known_until for schema in schemas if schema.name in self.tables)
-        now = max(snapshot.source_time, max([self._clock, *earlier]) + 1)
-        offset = snapshot.position.offset if snapshot.position else None
+    def begin_reads(self, schemas: Sequence[TableSchema], start: Position | None = None) -> None:
+        """From the checkpoint on, or from `start` if the log begins there, set these tables' changes aside.
+
+        A read that is already under way is kept. A staged table of another shape follows the log no further.
+        """
+        with self._batch():
+            for schema in (schema for schema in schemas if schema.name not in self.copies):
+                staged = self.tables.get(schema.name)
+                if staged and not self.is_live(schema) and (staged.state == "retired" or staged.follows_log):
+                    self._suspend([schema.name], "stale")
+                self.copies[schema.name] = reads.begin(self._session, self._source, schema, is_first=not staged)
+            if start:
+                self._advance(replace(self.checkpoint, position=start))
+
+    def reload_copies(self, names: Collection[str]) -> None:
+        """Learn what reads that were cancelled did to their copies."""
+        for table in tables.load(self._session, spares=True) if names else ():
+            if table.source == self._source and table.state == "loading" and table.name in names:
+                self.copies[table.name] = table
+
+    def abandon_reads(self, names: Collection[str]) -> None:
+        with self._batch():
+            self._abandon(names)
+
+    def finish_reads(self, copies: Sequence[StagedTable], source_time: int, *, apply: bool = True) -> list[Outcome]:
+        """Publish finished copies as one batch. The checkpoint must have reached all their snapshots.
+
+        A copy that has to be read afresh has no outcome. Without `apply`, a table that follows the log
+        is only compared.
+        """
+        session, position = self._session, self.checkpoint.position
+        earlier = (self.tables[copy.name].known_until for copy in copies if copy.name in self.tables)
+        now = max(source_time, max([self._clock, *earlier]) + 1)
+        outcomes, tallies = [], {}
         with self._batch() as batch:
-            tallies = {}
-            for schema in schemas:
-                if schema.name in self.tables:
-                    table, tally = self._compare(schema, read(schema), batch, now, offset)
-                else:
-                    table, tally = self._load_first(schema, read(schema), batch, offset)
-                self._save(replace(table, state="live", known_until=now))
-                tallies[table.target] = tally
-            ledger.record(self._session, batch, snapshot.position, tallies)
-            if snapshot.position:
+            for copy in copies:
+                del self.copies[copy.name]
+                try:
+                    level = reads.replay(session, copy)
+                except UnknownRow:
+                    reads.end(session, copy)
+                    continue
+                staged = self.tables.get(copy.name)
+                applies = apply or not (staged and staged.follows_log)
+                occasion = Occasion(batch, now, position.offset if position and copy.schema.capture == "log" else None)
+                outcome = (
+                    publish.correct(session, staged, level, occasion, apply=applies)
+                    if staged
+                    else publish.first_load(session, level, occasion)
+                )
+                self._save(outcome.table)
+                outcomes.append(outcome)
+                if applies:
+                    tallies[copy.target] = outcome.tally
+            ledger.record(session, batch, position, tallies)
+            if any(copy.schema.capture == "log" for copy in copies):
                 self._clock = now
-                self._advance(ledger.Checkpoint(snapshot.position, now, snapshot.source_time))
-        return tallies
+                self._advance(ledger.Checkpoint(position, now, max(source_time, self.checkpoint.level_at)))
+        return outcomes
 
     def retire(self, names: Collection[str]) -> None:
         """Stop capturing these tables. They stay readable, with their history."""
         with self._batch():
             self._suspend(names, "retired")
 
-    def forget_position(self) -> None:
-        """The log is gone, so every table that followed it must be read again."""
+    def forget_position(self, *, and_identities: bool = False) -> None:
+        """The log is gone, so every table that followed it must be read again.
+
+        `and_identities` is for another server, where the ids of tables and columns mean something else.
+        """
         with self._batch():
-            self._suspend([table.name for table in self.following()], "stale")
+            self._abandon(list(self.copies))
+            self._suspend([name for name, table in self.tables.items() if table.follows_log], "stale")
+            for table in list(self.tables.values()) if and_identities else ():
+                self._save(replace(table, schema=replace(table.schema, id="")))
             self._advance(replace(self.checkpoint, position=None))
 
-    def following(self) -> list[StagedTable]:
-        return [table for table in self.tables.values() if table.follows_log]
+    def logged_schemas(self) -> list[TableSchema]:
+        """The tables whose changes are wanted."""
+        reading = {name: copy for name, copy in self.copies.items() if name not in self.broken}
+        following = {name: table for name, table in self.tables.items() if table.follows_log}
+        return [table.schema for table in (following | reading).values() if table.schema.capture == "log"]
 
     def is_live(self, schema: TableSchema) -> bool:
         """Whether a table is staged in just this shape, and has missed nothing."""
         table = self.tables.get(schema.name)
         return table is not None and table.state == "live" and table.schema == schema
 
-    @property
-    def has_stale_tables(self) -> bool:
-        return any(table.state == "stale" for table in self.tables.values())
+    def _hold(self, changes: ChangeBatch) -> None:
+        valid_times = self._valid_times(changes.commit_times)
+        # What is held back of a table that is lost now may be only a part of its transaction.
+        torn = changes.lost & self._pending.keys()
+        self._pending = {name: pending for name, pending in self._pending.items() if name not in torn}
+        self.inside_transaction = changes.position is None
+        self._lost |= changes.lost
+        for name, table_changes in changes.tables.items():
+            if name in self.tables and self.tables[name].follows_log and name not in torn:
+                if name not in self._pending:
+                    self._pending[name] = PendingChanges(self._session, self.tables[name])
+                self._pending[name].add(table_changes, valid_times, changes.commit_positions)
+        for name in self.copies.keys() & {*changes.tables, *changes.lost}:
+            entry = reads.packed(
+                self.copies[name], None if name in changes.lost else changes.tables[name], changes.commit_positions
+            )
+            self._aside_count += 1
+            self._aside.add(entry.append_column("number", [[self._aside_count]]))
+        self.broken |= self.copies.keys() & changes.lost
 
     def _valid_times(self, commit_times: NDArray[np.int64]) -> NDArray[np.int64]:
         """Commit times, each moved just enough to come after the one before."""
@@ -123,40 +182,10 @@ class SourceWriter:
         self._clock = int(times[-1])
         return times
 
-    def _load_first(
-        self, schema: TableSchema, chunks: Iterable[Rows], batch: Batch, offset: str | None
-    ) -> tuple[StagedTable, Tally]:
-        session = self._session
-        intake = Intake(session, evolve.new_table(self._source, schema))
-        tables.create(session, intake.table)
-        for chunk in chunks:
-            intake.add(chunk)
-            with intake.typed(batch) as rows:
-                keyed = rows if schema.key else keyless.numbered(session, intake.table, rows)
-                versions.add_first(session, intake.table, keyed, batch, offset)
-        return intake.table, Tally(intake.count, intake.count)
-
-    def _compare(
-        self, schema: TableSchema, chunks: Iterable[Rows], batch: Batch, now: int, offset: str | None
-    ) -> tuple[StagedTable, Tally]:
-        session, before = self._session, self.tables[schema.name]
-        intake = Intake(session, before if schema == before.schema else evolve.evolve(session, before, schema, now))
-        for chunk in chunks:
-            intake.add(chunk)
-        with intake.typed(batch) as rows:
-            table = intake.table
-            if table.key_since == now:
-                ended = versions.end_all(session, table, now, batch)
-            else:
-                ended = versions.end_superseded(session, table, batch) if before.schema.capture == "log" else 0
-            changes, _ = session.scratch(compare.differences(table, rows, now, offset))
-            applied = ended + apply_changes(session, table, changes, batch)
-        if before.state != "live":
-            reason = "the table was not captured" if before.state == "retired" else "the log could not be followed"
-            ledger.record_gap(session, batch, table.target, before.known_until, now, reason)
-        # The rows that the source no longer has count as read too, as a delete in the log would.
-        started = session.value(f"SELECT count(*) FROM {table.live} WHERE _batch_id = {batch.id}")
-        return table, Tally(intake.count + applied - started, applied)
+    def _abandon(self, names: Collection[str]) -> None:
+        for name in names:
+            reads.end(self._session, self.copies.pop(name))
+            self.broken.discard(name)
 
     def _suspend(self, names: Collection[str], state: tables.State) -> None:
         for table in (self.tables[name] for name in names):

@@ -80,7 +80,7 @@ class Transformer:
         if (catalog := tables.definitions(self._session)) == self._catalog:
             return
         self._catalog, staged = catalog, [tables.parse(definition) for definition in catalog]
-        self._stale = {table.target for table in staged if table.state == "stale"}
+        self._stale = {table.target for table in staged if table.state in ("loading", "stale")}
         shapes = [(t.target, t.history_columns, t.key, t.key_since, t.state == "retired") for t in staged]
         if shapes != self._shapes:
             self._shapes, self._failures = shapes, {}

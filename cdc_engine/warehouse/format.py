@@ -11,7 +11,9 @@ FORMAT = 1
 _TABLES = {
     "warehouse": "format INTEGER, id VARCHAR",
     "sources": 'source VARCHAR, "position" VARCHAR, server VARCHAR, clock TIMESTAMPTZ, level_at TIMESTAMPTZ',
-    "tables": "source VARCHAR, name VARCHAR, definition VARCHAR",
+    "tables": "source VARCHAR, name VARCHAR, spare BOOLEAN, definition VARCHAR",
+    "read_parts": 'target VARCHAR, part BIGINT, parts BIGINT, layout VARCHAR, "position" VARCHAR, "rows" BIGINT',
+    "read_log": "target VARCHAR, number BIGINT, changes BLOB",
     "models": "name VARCHAR, batch_id BIGINT, definition VARCHAR",
     "batches": 'batch_id BIGINT, target VARCHAR, recorded_at TIMESTAMPTZ, "position" VARCHAR, '
     "rows_read BIGINT, rows_applied BIGINT, rows_unchanged BIGINT, rows_rejected BIGINT",

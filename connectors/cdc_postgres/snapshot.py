@@ -2,107 +2,132 @@
 
 import select
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 from psycopg import errors, pq, sql
 from pyarrow import csv
 
 from cdc_engine.changes import Position, Rows, TableSchema
-from cdc_engine.connector import SourceSpec
+from cdc_engine.connector import Division, SourceSpec
 from cdc_engine.errors import TransientError
 from cdc_postgres import catalog
 from cdc_postgres.server import Connection, Server
 from cdc_postgres.values import convert
 
-CHUNK_BYTES = 32 << 20
+PART_PAGES = 8192
+"""A part is a range of the table's pages, 64 MB of them by default."""
+CHUNK_BYTES = 16 << 20
 
 # Arrow would take a U+FEFF at the very start of a chunk for a byte-order mark.
 _LEAD = b"-\n"
 
+_WITH_PARTITIONS = "(SELECT %(oid)s::oid UNION SELECT relid::oid FROM pg_partition_tree(%(oid)s::oid))"
+_STORAGE = f"""
+    SELECT relfilenode, coalesce(pg_relation_size(oid) / current_setting('block_size')::int, 0),
+        greatest(reltuples, 0)::bigint
+    FROM pg_class WHERE oid IN {_WITH_PARTITIONS} AND relkind IN ('r', 'm') ORDER BY oid
+"""
+# The catalog's rows are seen as of the snapshot, while its functions answer for the present.
+_ALTERED = f"""
+    SELECT FROM pg_class c WHERE c.oid IN {_WITH_PARTITIONS}
+    AND (nullif(c.relfilenode, 0) IS DISTINCT FROM pg_relation_filenode(c.oid)
+        OR (pg_identify_object_as_address('pg_class'::regclass, c.oid, 0)).object_names[2] <> c.relname
+        OR EXISTS (
+            SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attname
+            <> (pg_identify_object_as_address('pg_class'::regclass, c.oid, attnum)).object_names[3]))
+"""
+
 
 class PostgresSnapshot:
-    """`connection` is in a repeatable-read transaction that sees the instant."""
+    """`holder` is in a repeatable-read transaction that sees the instant, and locks no table.
+
+    Each part is read in a transaction of its own that shares the instant, so DDL waits for one part at most.
+    """
 
     def __init__(
         self,
         server: Server,
-        connection: Connection,
+        holder: Connection,
         spec: SourceSpec,
         tables: Sequence[TableSchema],
         position: Position | None,
         source_time: int,
     ) -> None:
-        self._server, self._connection = server, connection
+        self._server = server
         self.position, self.source_time = position, source_time
-        self._unlocked = [table for table in tables if table.details["kind"] in "rp"]
-        current = catalog.describe(connection, spec)
+        current = catalog.describe(holder, spec)
         if any(table not in current for table in tables):
             raise self._altered()
-        query = "SELECT oid::text, reltuples::bigint FROM pg_class WHERE oid = ANY(%s::oid[]) AND reltuples > 0"
-        self._estimates: dict[str, int] = dict(
-            connection.execute(query, [[int(table.id) for table in tables]]).fetchall()
-        )
+        ((self._exported,),) = holder.execute("SELECT pg_export_snapshot()").fetchall()
+        self._idle: list[Connection] = []
+        self._pages_per_part: dict[str, int] = {}
 
-    def estimate(self, table: TableSchema) -> int | None:
-        return self._estimates.get(table.id)
+    def divide(self, table: TableSchema) -> Division:
+        with self._transaction() as connection:
+            files = connection.execute(_STORAGE, {"oid": table.id}).fetchall()
+        if not files:
+            return Division(1, "", None)
+        # A range of pages applies to every partition.
+        step = self._pages_per_part[table.id] = max(PART_PAGES // len(files), 1)
+        numbers, pages, rows = zip(*files, strict=True)
+        return Division(max(pages) // step + 1, f"{step} {numbers}", sum(rows) or None)
 
-    def read(self, table: TableSchema) -> Iterator[Rows]:
+    def read(self, table: TableSchema, part: int) -> Iterator[Rows]:
         columns = sql.SQL(", ").join(sql.Identifier(column.name) for column in table.columns)
-        only = sql.SQL("ONLY" if table.details["kind"] == "r" else "")
-        copy = sql.SQL("COPY (SELECT {} FROM {} {}) TO STDOUT (FORMAT csv)")
-        with self._server.errors():
-            self._lock()
-            for chunk in self._chunks(copy.format(columns, only, catalog.identifier(table)).as_bytes()):
+        name, kind = catalog.identifier(table), table.details["kind"]
+        query = sql.SQL("SELECT {} FROM {} {}").format(columns, sql.SQL("ONLY" if kind == "r" else ""), name)
+        if step := self._pages_per_part.get(table.id):
+            pages = (f"({page},0)" for page in (part * step, (part + 1) * step))
+            query += sql.SQL(" WHERE ctid >= {} AND ctid < {}").format(*pages)
+        with self._transaction() as connection:
+            # A table that is rewritten after the snapshot was taken reads as empty, so rule that out.
+            connection.execute(sql.SQL("SELECT FROM {} LIMIT 0").format(name))
+            if connection.execute(_ALTERED, {"oid": table.id}).fetchall():
+                raise self._altered()
+            for chunk in _chunks(
+                connection.pgconn, sql.SQL("COPY ({}) TO STDOUT (FORMAT csv)").format(query).as_bytes()
+            ):
                 yield convert(table.columns, _parse(chunk, len(table.columns)))
 
-    def _lock(self) -> None:
-        """A table that is rewritten after the snapshot was taken reads as empty, so rule that out."""
-        if not (tables := self._unlocked):
-            return
-        self._unlocked = []
-        names = sql.SQL(", ").join(map(catalog.identifier, tables))
-        # The catalog's rows are seen as of the snapshot, while its functions answer for the present.
-        altered = """
-            SELECT FROM pg_class c
-            WHERE c.oid IN (SELECT unnest(array[t] || array(SELECT relid::oid FROM pg_partition_tree(t)))
-                            FROM unnest(%s::oid[]) t)
-            AND (nullif(c.relfilenode, 0) IS DISTINCT FROM pg_relation_filenode(c.oid)
-                OR (pg_identify_object_as_address('pg_class'::regclass, c.oid, 0)).object_names[2] <> c.relname
-                OR EXISTS (
-                    SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attname
-                    <> (pg_identify_object_as_address('pg_class'::regclass, c.oid, attnum)).object_names[3]))
-        """
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
         try:
-            self._connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(names))
-        except errors.UndefinedTable:
-            raise self._altered() from None
-        if self._connection.execute(altered, [[int(table.id) for table in tables]]).fetchall():
-            raise self._altered()
-
-    def _chunks(self, statement: bytes) -> Iterator[bytearray]:
-        # psycopg's own Copy object costs several calls a row, where libpq needs one.
-        pgconn = self._connection.pgconn
-        pgconn.send_query(statement)
-        chunk, receive = bytearray(_LEAD), pgconn.get_copy_data
-        while result := _next_result(pgconn):
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise errors.error_from_result(result)
-            while result.status == pq.ExecStatus.COPY_OUT and (row := receive(1))[0] >= 0:
-                if not row[0]:
-                    _await_input(pgconn)
-                    continue
-                chunk += row[1]
-                if len(chunk) >= CHUNK_BYTES:
-                    yield chunk
-                    chunk = bytearray(_LEAD)
-        if len(chunk) > len(_LEAD):
-            yield chunk
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._server.connect()
+        with self._server.errors(), ExitStack() as on_failure:
+            on_failure.callback(connection.close)
+            begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {}"
+            connection.execute(sql.SQL(begin).format(self._exported))
+            yield connection
+            connection.execute("COMMIT")
+            on_failure.pop_all()
+        self._idle.append(connection)
 
     def _altered(self) -> TransientError:
         return TransientError(
-            f"A table of source {self._server.source} was altered just as it was about to be read.",
-            "Try again.",
+            f"A table of source {self._server.source} was altered just as it was about to be read.", "Try again."
         )
+
+
+def _chunks(pgconn: pq.abc.PGconn, statement: bytes) -> Iterator[bytearray]:
+    # psycopg's own Copy object costs several calls a row, where libpq needs one.
+    pgconn.send_query(statement)
+    chunk, receive = bytearray(_LEAD), pgconn.get_copy_data
+    while result := _next_result(pgconn):
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            raise errors.error_from_result(result)
+        while result.status == pq.ExecStatus.COPY_OUT and (row := receive(1))[0] >= 0:
+            if not row[0]:
+                _await_input(pgconn)
+                continue
+            chunk += row[1]
+            if len(chunk) >= CHUNK_BYTES:
+                yield chunk
+                chunk = bytearray(_LEAD)
+    if len(chunk) > len(_LEAD):
+        yield chunk
 
 
 def _next_result(pgconn: pq.abc.PGconn) -> pq.abc.PGresult | None:

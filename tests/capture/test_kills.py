@@ -13,7 +13,7 @@ import pytest
 from cdc_engine import CdcError
 from cdc_engine.errors import SourceError
 from cdc_postgres.stream import PostgresStream
-from tests.support.checks import assert_equal, is_streaming, made_on, versions
+from tests.support.checks import assert_equal, is_streaming, made_on, states, versions
 from tests.support.projects import eventually, rows
 
 ACCOUNTS, TOTAL = 40, 40_000
@@ -195,15 +195,16 @@ def test_sigterm_while_the_first_load_waits_leaves_nothing_behind(source, obstac
 
 
 @pytest.mark.slow
-def test_a_first_load_that_is_killed_half_way_shows_nothing_and_starts_over(source):
+def test_a_first_load_that_is_killed_half_way_shows_nothing(source):
     source.sql(f"{BANK}; create view gate as select 1 as id from pg_advisory_xact_lock_shared(1)")
     pipeline = source.project({"accounts": None, "transfers": None, "gate": {"capture": "compare"}}, models=MODELS)
     with transfers(source), source.connect() as keeper:
         keeper.execute("select pg_advisory_lock(1)")
         with source.running():
             eventually(lambda: source.sql("select 1 from pg_stat_activity where wait_event = 'advisory'"))
-            assert pipeline.status()["tables"] == []
-        assert pipeline.status()["tables"] == []
+            assert states(pipeline) == {"loading"}
+        assert states(pipeline) == {"loading"}
+        assert not rows(pipeline, "from information_schema.tables where table_schema like 'shop%'")
     pipeline.run(once=True)
     assert_equal(source, pipeline, "accounts")
     assert rows(pipeline, STAR) == [(TOTAL, 0)]
@@ -242,7 +243,7 @@ def test_tables_that_are_read_again_under_load_stay_in_step_with_the_others(sour
 
 
 @pytest.mark.slow
-def test_sigterm_in_the_middle_of_the_first_load_leaves_nothing_behind(source):
+def test_sigterm_in_the_middle_of_the_first_load_ends_cleanly_and_teardown_clears_it(source):
     source.sql("""
         create table t (id int primary key);
         create view slow as select 1 as id from pg_sleep(200)
@@ -252,5 +253,7 @@ def test_sigterm_in_the_middle_of_the_first_load_leaves_nothing_behind(source):
         eventually(lambda: source.sql("select 1 from pg_stat_activity where wait_event = 'PgSleep'"))
         process.terminate()
         assert process.wait(60) == 0
+    assert states(pipeline) == {"loading"}
+    pipeline.teardown()
     assert made_on(source) == []
-    assert pipeline.status()["tables"] == []
+    assert states(pipeline) == set()

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cdc_engine import CdcError
-from tests.support.checks import assert_equal, drop_slot, is_streaming, made_on, replicating, versions
+from tests.support.checks import assert_equal, drop_slot, is_streaming, made_on, replicating, states, versions
 from tests.support.projects import eventually, rows
 
 TABLE = "create table t (id int primary key, v text, n int); insert into t values (1, 'a', 1), (2, 'b', 2)"
@@ -133,7 +133,7 @@ def test_a_write_that_is_open_while_its_table_is_added_arrives(source, pipeline)
         with replicating(pipeline):
             eventually(lambda: source.sql(waiting))
             writer.execute("insert into u values (2, 'late'); commit")
-            eventually(lambda: len(pipeline.status()["tables"]) == 2)
+            eventually(lambda: states(pipeline) == {"live"})
     assert_equal(source, pipeline, "u")
 
 

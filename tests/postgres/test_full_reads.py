@@ -27,10 +27,10 @@ TABLE = "create table t (id int primary key, v text, w text); insert into t valu
 def test_a_table_that_is_altered_after_the_snapshot_was_taken_is_not_misread(source, monkeypatch, change):
     read, changes = PostgresSnapshot.read, [change]
 
-    def altering(self, table):
+    def altering(self, table, part):
         if changes:
             source.sql(changes.pop())
-        return read(self, table)
+        return read(self, table, part)
 
     monkeypatch.setattr(PostgresSnapshot, "read", altering)
     source.sql(TABLE)

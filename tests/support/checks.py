@@ -28,6 +28,10 @@ def versions(pipeline, columns="id, v", table="t"):
     return rows(pipeline, query)
 
 
+def states(pipeline):
+    return {table["state"] for table in pipeline.status()["tables"]}
+
+
 def made_on(source):
     """The slots and publications in the source's database."""
     found = source.sql("""

@@ -12,7 +12,8 @@ import structlog
 
 from cdc_engine.changes import ChangeBatch, Op, Position, Rows, TableChanges
 from cdc_engine.config.project import Project
-from cdc_engine.staging import tables
+from cdc_engine.connector import Division
+from cdc_engine.staging import reads, tables
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.transformer import Transformer
@@ -33,11 +34,6 @@ class Transaction(NamedTuple):
     changes: list[Change]
 
 
-class _Snapshot(NamedTuple):
-    source_time: int
-    position: Position = POSITION
-
-
 class Rig:
     def __init__(self, timezone="UTC"):
         self.timezone = timezone
@@ -54,8 +50,13 @@ class Rig:
 
     def load(self, source, contents, time):
         """A full read. `contents` has the rows for each table's schema, as (schema, rows) pairs."""
-        rows = {schema.name: _rows(schema, rows) for schema, rows in contents}
-        self.writers[source].load(_Snapshot(time), [schema for schema, _ in contents], lambda s: [rows[s.name]])
+        writer = self.writers[source]
+        writer.begin_reads([schema for schema, _ in contents], POSITION)
+        copies = [
+            reads.store_part(self.session, writer.copies[s.name], Division(1, "", None), 0, POSITION, [_rows(s, rows)])
+            for s, rows in contents
+        ]
+        writer.finish_reads(copies, time)
 
     def write(self, source, transactions):
         """One batch."""

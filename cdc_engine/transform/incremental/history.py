@@ -18,7 +18,8 @@ def earliest_change(session: Session, tables: Iterable[StagedTable], since: int)
         query
         for table in tables
         for query in (
-            f"SELECT min(_valid_from) FROM {table.history} WHERE _batch_id > {since}",
+            f"SELECT min(_valid_from) FROM {table.live} WHERE _batch_id > {since}",
+            f"SELECT min(_valid_from) FROM {table.ended} WHERE _batch_id > {since}",
             f"SELECT min(_valid_to) FROM {table.ended} WHERE _closed_batch_id > {since}",
         )
     ]

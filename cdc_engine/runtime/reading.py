@@ -1,0 +1,147 @@
+"""Decides which of a source's tables are read in full, and sees those reads through."""
+
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import structlog
+
+from cdc_engine.changes import Position, TableSchema
+from cdc_engine.config.values import next_due
+from cdc_engine.connector import Anchor
+from cdc_engine.runtime.full_read import FullRead
+from cdc_engine.runtime.shared import Shared
+from cdc_engine.staging.publish import Outcome
+from cdc_engine.staging.tables import StagedTable
+from cdc_engine.staging.writer import SourceWriter
+
+log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Order:
+    """A user's request to compare tables with the source: those named, or else all."""
+
+    names: Collection[str] | None
+    repair: bool
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    done: Future[None] = field(default_factory=Future)
+
+    def awaits(self, name: str) -> bool:
+        return (self.names is None or name in self.names) and name not in self.outcomes
+
+
+class Reading:
+    def __init__(self, shared: Shared, source: str) -> None:
+        self._shared, self._source = shared, source
+        self._reads: dict[FullRead, Order | None] = {}
+        self._read_at: dict[str, datetime] = {}
+        self.orders: list[Order] = []
+        """Any thread may append. They are served one at a time."""
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._reads)
+
+    def wanted(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> tuple[list[TableSchema], Order | None]:
+        """The next tables to start on, and the order that they are for. What is missing or stale comes first."""
+        taken = {schema.name for read in self._reads for schema in read.schemas}
+        free = [schema for schema in schemas if schema.name not in taken]
+        if needed := [schema for schema in free if not writer.is_live(schema)]:
+            return needed, None
+        if self.orders and not any(map(self.orders[0].awaits, taken)):
+            order = self.orders[0]
+            if asked := [schema for schema in free if order.awaits(schema.name)]:
+                return asked, order
+            self.orders.pop(0).done.set_result(None)
+            return self.wanted(writer, schemas)
+        return [], None
+
+    def due(self, schemas: Sequence[TableSchema], *, on_schedule: bool) -> list[TableSchema]:
+        """Tables captured by comparison that this run has not read yet, or whose time has come again."""
+        project, taken = self._shared.project, {schema.name for read in self._reads for schema in read.schemas}
+
+        def is_due(name: str) -> bool:
+            if not (last := self._read_at.get(name)):
+                return True
+            schedule = project.sources[self._source].schedule(name)
+            return on_schedule and next_due(schedule, last, project.timezone) <= datetime.now(UTC)
+
+        return [s for s in schemas if s.capture == "compare" and s.name not in taken and is_due(s.name)]
+
+    def start(self, writer: SourceWriter, schemas: Sequence[TableSchema], order: Order | None = None) -> None:
+        """The checkpoint must be past the DDL that gave these tables their shape."""
+        writer.begin_reads(schemas)
+        copies = [writer.copies[schema.name] for schema in schemas]
+        anchor = Anchor.ALONGSIDE if any(schema.capture == "log" for schema in schemas) else Anchor.NONE
+        self._reads[FullRead(self._shared, self._source, schemas, anchor, lambda _: copies)] = order
+        self._shared.committed.set()
+
+    def start_log(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
+        """Begin the log with a read, and publish that at its own position, so that no later change is merged."""
+
+        def copies(position: Position | None) -> list[StagedTable]:
+            writer.begin_reads(schemas, position)
+            return [writer.copies[schema.name] for schema in schemas]
+
+        read = FullRead(self._shared, self._source, schemas, Anchor.START, copies)
+        self._reads[read] = None
+        while wait([read.future], timeout=0.05).not_done:
+            self._shared.stop_if_asked()
+        read.future.result()
+        self.finish(writer)
+
+    def awaits_log(self, writer: SourceWriter) -> bool:
+        """Whether a read is over, and needs only the log to reach its snapshot."""
+        return any(read.future.done() and not _is_reached(read, writer) for read in self._reads)
+
+    def finish(self, writer: SourceWriter) -> bool:
+        """Publish the reads that are ready. True if that changed which tables the log is wanted for."""
+        ready = [read for read in self._reads if read.future.done() and _is_reached(read, writer)]
+        for read in ready:
+            read.future.result()
+        ready = [read for read in ready if not writer.broken & read.copies.keys()]
+        for read in ready:
+            order = self._reads.pop(read)
+            outcomes = writer.finish_reads(
+                list(read.copies.values()), read.source_time, apply=not order or order.repair
+            )
+            for outcome in outcomes:
+                table, tally = outcome.table, outcome.tally
+                routine = table.schema.capture == "compare" and table.name in self._read_at
+                (log.debug if routine else log.info)(
+                    "table read", table=table.target, rows=tally.read, changed=tally.applied
+                )
+                self._read_at[table.name] = datetime.now(UTC)
+                if order:
+                    order.outcomes[table.name] = outcome
+            self._shared.committed.set()
+        return any(read.position for read in ready)
+
+    def drop_outdated(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
+        """Give up the copies that can come to nothing. The other tables of their reads are taken up again."""
+        sound = {name for name, copy in writer.copies.items() if copy.schema in schemas and name not in writer.broken}
+        for read in [read for read in self._reads if any(schema.name not in sound for schema in read.schemas)]:
+            read.cancel()
+            del self._reads[read]
+        taken = {schema.name for read in self._reads for schema in read.schemas}
+        unwanted = {
+            name
+            for name in sound - taken
+            if writer.is_live(writer.copies[name].schema) and not any(order.awaits(name) for order in self.orders)
+        }
+        if outdated := (writer.copies.keys() - sound) | unwanted:
+            writer.abandon_reads(outdated)
+        writer.reload_copies(sound - taken - unwanted)
+
+    def cancel(self) -> None:
+        while self._reads:
+            self._reads.popitem()[0].cancel()
+
+
+def _is_reached(read: FullRead, writer: SourceWriter) -> bool:
+    position = writer.checkpoint.position
+    return (
+        not read.position or bool(read.future.exception()) or bool(position and position.offset >= read.position.offset)
+    )

@@ -1,0 +1,27 @@
+"""What the threads of one run have in common."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from cdc_engine.config.project import Project
+from cdc_engine.errors import Interrupted
+from cdc_engine.warehouse.adapter import Warehouse
+
+Progress = Callable[[str, int, int | None], None]
+"""Told a table's name, how many of its rows have been read, and how many there may be. They are equal at the end."""
+
+
+@dataclass
+class Shared:
+    project: Project
+    warehouse: Warehouse
+    owner: str
+    stopping: threading.Event
+    progress: Progress | None = None
+    write_lock: threading.Lock = field(default_factory=threading.Lock)
+    committed: threading.Event = field(default_factory=threading.Event)
+
+    def stop_if_asked(self) -> None:
+        if self.stopping.is_set():
+            raise Interrupted

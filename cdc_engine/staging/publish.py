@@ -1,0 +1,70 @@
+"""Ends a full read whose copy is level with the checkpoint: shows a new table, or corrects a staged one."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from cdc_engine.sql import literal, typed
+from cdc_engine.staging import compare, evolve, ledger, reads, tables, versions
+from cdc_engine.staging.compare import Difference
+from cdc_engine.staging.ledger import UNPUBLISHED, Batch, Tally
+from cdc_engine.staging.pending import apply_changes
+from cdc_engine.staging.tables import FirstLoad, StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+
+class Occasion(NamedTuple):
+    batch: Batch
+    now: int
+    """The valid time of the corrections."""
+    offset: str | None
+
+
+class Outcome(NamedTuple):
+    table: StagedTable
+    tally: Tally
+    difference: Difference | None = None
+
+
+def first_load(session: Session, copy: StagedTable, occasion: Occasion) -> Outcome:
+    table = replace(
+        copy, first_load=FirstLoad(*occasion.batch, occasion.offset), state="live", known_until=occasion.now
+    )
+    tables.publish(session, table, replace=False)
+    _claim_strays(session, table, occasion.batch)
+    reads.end(session, copy, keep_rows=True)
+    count = _count(session, table.live)
+    return Outcome(table, Tally(count, count))
+
+
+def correct(session: Session, before: StagedTable, copy: StagedTable, occasion: Occasion, *, apply: bool) -> Outcome:
+    """Compare the copy with what is staged and, if `apply` is set, record the differences."""
+    batch, now, offset = occasion
+    table = evolve.evolve(session, before, copy, now)
+    count, ended = _count(session, copy.live), 0
+    if apply and table.key_since == now:
+        ended = versions.end_all(session, table, now, batch)
+    elif apply and table.schema.key:
+        ended = versions.end_superseded(session, table, batch)
+    rows = f"(SELECT {typed(table.columns)} FROM {copy.live})"
+    changes, _ = session.scratch(compare.differences(table, rows, now, offset))
+    difference = compare.summarise(session, table, changes)
+    applied = 0
+    if apply:
+        applied = ended + apply_changes(session, table, changes, batch)
+        _claim_strays(session, table, batch)
+        if before.state != "live":
+            ledger.record_gap(session, batch, table.target, before.known_until, now, "the log did not cover the table")
+        table = replace(table, state="live", known_until=now)
+    reads.end(session, copy)
+    # The rows that the source no longer has count as read too, as a delete in the log would.
+    started = _count(session, f"{table.live} WHERE _batch_id = {batch.id}")
+    return Outcome(table, Tally(count + applied - started, applied), difference)
+
+
+def _claim_strays(session: Session, table: StagedTable, batch: Batch) -> None:
+    unpublished = f"target = {literal(table.target)} AND batch_id = {UNPUBLISHED.id}"
+    session.run(f"UPDATE _cdc.rejects SET batch_id = {batch.id} WHERE {unpublished}")
+
+
+def _count(session: Session, relation: str) -> int:
+    return int(session.value(f"SELECT count(*) FROM {relation}"))
