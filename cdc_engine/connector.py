@@ -13,12 +13,17 @@ from typing import Literal, NamedTuple, Protocol
 
 from cdc_engine.changes import ChangeBatch, Position, Rows, TableSchema
 
+CHUNK_ROWS = 122_880
+"""Chunks of a full read are stored fastest at exactly this size, a row group. Other sizes get rewritten."""
+
 
 @dataclass(frozen=True)
 class TableRequest:
     pattern: str
     """A table's name, with or without its schema; `*` and `?` are wildcards."""
     capture: Literal["log", "compare"] | None = None
+    name: str | None = None
+    """What to call the table, if not by its own name. The pattern then matches exactly one."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,19 @@ class SourceSpec:
     """The warehouse's id. Objects on the source are marked with it, and refused if they bear another."""
     max_rows: int
     max_wait: float
+    publication: str | None = None
+    """One that the source's administrator made. It is checked, and never altered or dropped."""
+
+
+class Finding(NamedTuple):
+    """Something that `cdc check` reports."""
+
+    problem: str
+    remedy: str
+    statements: tuple[str, ...] = ()
+    """SQL with which the source's administrator can mend it."""
+    is_error: bool = True
+    """Otherwise it is worth knowing, and stops nothing."""
 
 
 class Anchor(Enum):
@@ -88,6 +106,12 @@ class Stream(Protocol):
 class Connector(Protocol):
     def describe(self) -> list[TableSchema]:
         """The requested tables as they are now. Changes nothing, and is cheap enough to poll."""
+
+    def check(self, position: Position | None) -> tuple[list[Finding], list[TableSchema]]:
+        """Every problem at once, where other calls raise at the first; and the tables that can be described.
+
+        Changes nothing.
+        """
 
     def can_resume(self, position: Position) -> bool:
         """Whether the log is whole from `position`. Raises if this is not the server it came from."""

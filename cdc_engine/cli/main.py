@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` appears at once."""
 
+import gc
 import json
 import logging
 import os
@@ -158,9 +159,13 @@ def teardown(config: Config = DEFAULT, yes: Annotated[bool, typer.Option("--yes"
 
 
 def _pipeline(config: Path, verbose: bool = False) -> "Pipeline":
+    # Importing makes a great many objects that live to the end, so collecting them is wasted time.
+    gc.disable()
     from cdc_engine.runtime.logs import configure_logs
     from cdc_engine.runtime.pipeline import Pipeline
 
+    gc.freeze()
+    gc.enable()
     configure_logs(logging.DEBUG if verbose else logging.INFO)
     return Pipeline.from_file(config)
 

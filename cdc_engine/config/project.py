@@ -45,16 +45,18 @@ class Batch(Section):
 
 class Table(Section):
     reserved = (
-        *("exclude", "hash", "where", "deletes", "valid_time", "from", "key", "cursor", "window"),
+        *("exclude", "hash", "where", "deletes", "valid_time", "key", "cursor", "window"),
         *("files", "dated", "columns", "mode", "max_deleted", "archive", "audit"),
     )
     capture: Literal["log", "compare"] | None = None
     every: Schedule = "1m"
+    origin: str | None = Field(default=None, alias="from")
 
 
 class Source(Section):
-    reserved = ("publication", "path")
+    reserved = ("path",)
     url: SecretStr
+    publication: str | None = None
     tables: dict[str, Table] = Field(min_length=1)
 
     @field_validator("tables", mode="before")

@@ -19,15 +19,13 @@ def connect(project: Project, source: str, owner: str) -> Connector:
             f"Begin it with {' or '.join(f'{name}://' for name in sorted(available.names, reverse=True))}, "
             "as in postgresql://user:password@host:5432/database.",
         )
-    tables = tuple(TableRequest(pattern, options.capture) for pattern, options in config.tables.items())
+    tables = tuple(
+        TableRequest(options.origin or name, options.capture, name if options.origin else None)
+        for name, options in config.tables.items()
+    )
+    batch = project.batch
     spec = SourceSpec(
-        source,
-        url,
-        tables,
-        project.object_name(source),
-        owner,
-        project.batch.max_rows,
-        project.batch.max_wait,
+        source, url, tables, project.object_name(source), owner, batch.max_rows, batch.max_wait, config.publication
     )
     connector: Connector = available[scheme[1]].load()(spec)
     return connector

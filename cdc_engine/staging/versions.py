@@ -83,6 +83,9 @@ def _steps(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:
     values = [column for column in table.keyed_columns if column not in table.key]
     in_order = f"WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)"
     is_revised = f"SEMI JOIN {revised} AS r ON {same_key(table.key, 'c', 'r')}"
+    # DuckDB tests a one-column key before it reads the other columns, but not a longer one.
+    first = listed(table.key[:1])
+    narrowed = f"(FROM {table.live} WHERE {first} IN (SELECT {first} FROM {revised}))" if table.key[1:] else table.live
     return f"""
         WITH net AS (
             SELECT {columns}, _valid_from, {_recorded(batch)}, NULL, _position, _seq, _op <> {Op.DELETE}
@@ -90,7 +93,7 @@ def _steps(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:
             {in_order} QUALIFY lead(_valid_from) OVER w IS DISTINCT FROM _valid_from
         ), states AS (
             SELECT {columns}, {listed(OPENING)}, CAST({_STORED} AS BIGINT) AS _seq, TRUE AS _exists
-            FROM {table.live} AS c {is_revised}
+            FROM {narrowed} AS c JOIN (FROM {revised}) USING ({listed(table.key)})
             UNION ALL SELECT * FROM net
         ), differing AS (
             SELECT *, lag(_exists, 1, FALSE) OVER w AS _existed FROM states

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from cdc_engine.changes import Column
 from cdc_engine.sql import literal, quote
-from cdc_engine.transform.compiler.model import Reference
-from cdc_engine.transform.kinds.fact import StoredFact
+from cdc_engine.transform.compiler.model import Reference, StoredFact
 from cdc_engine.warehouse.adapter import Session
 
 

@@ -1,10 +1,10 @@
 """One pass over all models, in dependency order, inside one transaction."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from cdc_engine.changes import Column
 from cdc_engine.config.values import next_due
@@ -13,10 +13,9 @@ from cdc_engine.sql import micros, moment
 from cdc_engine.staging import ledger
 from cdc_engine.transform import records, refresh
 from cdc_engine.transform.compiler.graph import Graph
-from cdc_engine.transform.compiler.model import Model
+from cdc_engine.transform.compiler.model import Model, StoredFact
 from cdc_engine.transform.incremental.explain import explain
 from cdc_engine.transform.kinds import calendar, fact, members
-from cdc_engine.transform.kinds.fact import StoredFact
 from cdc_engine.transform.kinds.star import Star
 from cdc_engine.transform.records import Built, Record
 from cdc_engine.transform.refresh import Attempt, Refresh
@@ -96,7 +95,9 @@ class Round:
             if built.fact:
                 fact.rekey(star, built.fact)
             work.update(self._changed_since(record.batch_id) if record.batch_id < star.batch_id else ())
-        if model.spec.kind == "calendar" and self._uses_changed(model.name):
+        if model.spec.kind == "calendar" and self._uses_changed(
+            model.name, partial(calendar.may_have_moved, star, model)
+        ):
             calendar.cover(star, model, self._uses(model.name))
         return Record(model.name, star.batch_id, "current", "", built)
 
@@ -122,17 +123,19 @@ class Round:
 
     def _drop_unused_placeholders(self, name: str) -> None:
         model = self._star.models.get(name)
-        if model and model.spec.kind == "dimension" and self._is_current(name) and self._uses_changed(name):
+        if not (model and model.spec.kind == "dimension" and self._is_current(name)):
+            return
+        if self._uses_changed(name, lambda stored, _: self._star.has_changed(stored.name)):
             with _blaming(name):
                 members.drop_unused_placeholders(self._star, model, self._uses(name))
 
     def _uses(self, dimension: str) -> list[tuple[str, Column]]:
         return [(stored.table, role) for stored, role in _references(self._records, dimension)]
 
-    def _uses_changed(self, dimension: str) -> bool:
+    def _uses_changed(self, dimension: str, has_changed: Callable[[StoredFact, Column], bool]) -> bool:
         now, before = list(_references(self._records, dimension)), list(_references(self.before, dimension))
         was_held_up = dimension in self._star.replaced or self.before[dimension].state != "current"
-        return was_held_up or now != before or any(self._star.has_changed(stored.name) for stored, _ in now)
+        return was_held_up or now != before or any(has_changed(*use) for use in now)
 
 
 def _references(known: Mapping[str, Record], dimension: str) -> Iterator[tuple[StoredFact, Column]]:

@@ -9,7 +9,7 @@ from uuid import uuid4
 from psycopg import sql
 
 from cdc_engine.changes import Position, TableSchema
-from cdc_engine.connector import Anchor, SourceSpec
+from cdc_engine.connector import Anchor, Finding, SourceSpec
 from cdc_engine.errors import SourceError
 from cdc_postgres import catalog
 from cdc_postgres.lsn import format_lsn, parse_lsn
@@ -35,6 +35,9 @@ class PostgresConnector:
             if any(table.capture == "log" for table in tables):
                 self._require_logical_decoding()
             return tables
+
+    def check(self, position: Position | None) -> tuple[list[Finding], list[TableSchema]]:
+        return [], self.describe()
 
     def can_resume(self, position: Position) -> bool:
         with self._server.errors():

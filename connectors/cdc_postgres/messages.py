@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from cdc_engine.buffers import Bytes, Offsets, integers
 
@@ -25,8 +26,10 @@ class Messages:
             return runs[0]
         shifts = np.cumsum([0, *(len(run.data) for run in runs)])
         nothing = np.empty(0, np.int64)
+        # Arrow's pool hands out the same pages again, where fresh ones would each cost a fault.
+        block = np.frombuffer(pa.allocate_buffer(shifts[-1]), np.uint8)
         return Messages(
-            np.concatenate([np.empty(0, np.uint8), *(run.data for run in runs)]),
+            np.concatenate([np.empty(0, np.uint8), *(run.data for run in runs)], out=block),
             np.concatenate([nothing, *(run.starts + shift for run, shift in zip(runs, shifts, strict=False))]),
             np.concatenate([nothing, *(run.ends + shift for run, shift in zip(runs, shifts, strict=False))]),
         )

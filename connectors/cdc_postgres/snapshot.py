@@ -9,7 +9,7 @@ from psycopg import errors, pq, sql
 from pyarrow import csv
 
 from cdc_engine.changes import Position, Rows, TableSchema
-from cdc_engine.connector import Division, SourceSpec
+from cdc_engine.connector import CHUNK_ROWS, Division, SourceSpec
 from cdc_engine.errors import TransientError
 from cdc_postgres import catalog
 from cdc_postgres.server import Connection, Server
@@ -17,7 +17,7 @@ from cdc_postgres.values import convert
 
 PART_PAGES = 8192
 """A part is a range of the table's pages, 64 MB of them by default."""
-CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 32 << 20
 
 # Arrow would take a U+FEFF at the very start of a chunk for a byte-order mark.
 _LEAD = b"-\n"
@@ -114,7 +114,7 @@ class PostgresSnapshot:
 def _chunks(pgconn: pq.abc.PGconn, statement: bytes) -> Iterator[bytearray]:
     # psycopg's own Copy object costs several calls a row, where libpq needs one.
     pgconn.send_query(statement)
-    chunk, receive = bytearray(_LEAD), pgconn.get_copy_data
+    chunk, rows, receive = bytearray(_LEAD), 0, pgconn.get_copy_data
     while result := _next_result(pgconn):
         if result.status == pq.ExecStatus.FATAL_ERROR:
             raise errors.error_from_result(result)
@@ -123,10 +123,11 @@ def _chunks(pgconn: pq.abc.PGconn, statement: bytes) -> Iterator[bytearray]:
                 _await_input(pgconn)
                 continue
             chunk += row[1]
-            if len(chunk) >= CHUNK_BYTES:
+            rows += 1
+            if rows == CHUNK_ROWS or len(chunk) >= CHUNK_BYTES:
                 yield chunk
-                chunk = bytearray(_LEAD)
-    if len(chunk) > len(_LEAD):
+                chunk, rows = bytearray(_LEAD), 0
+    if rows:
         yield chunk
 
 

@@ -116,6 +116,8 @@ def test_any_type_can_be_a_key_and_a_tracked_column(shop, type_):
     [
         ("interval", "1 month", "30 days"),
         ("double", "0.0", "-0.0"),
+        ("interval[]", "[1 month]", "[30 days]"),
+        ("double[]", "[0.0]", "[-0.0]"),
     ],
 )
 def test_a_change_between_values_that_sql_finds_equal_is_still_a_change(shop, type_, before, after):

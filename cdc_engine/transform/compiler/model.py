@@ -56,6 +56,17 @@ class Reference:
     at: Column | None
 
 
+@dataclass(frozen=True)
+class StoredFact:
+    """What a fact's table looks like, which is enough to keep its keys right even while its SELECT fails."""
+
+    name: str
+    table: str
+    columns: tuple[Column, ...]
+    key: tuple[Column, ...]
+    references: tuple[Reference, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Select:
     """A SELECT in which views are inlined and every table is an input's placeholder."""

@@ -133,6 +133,9 @@ class _Planner:
         }
         outputs: dict[exp.Expr, exp.Expr] = {column(output.alias): bare(output).copy() for output in select.selects}
         grain = self._grain(select, origin)
+        only_groups = bool(select.args.get("group")) and not any(
+            isinstance(node, exp.Window | exp.Having) or node.arg_key == "distinct" for node in own_nodes(select)
+        )
 
         instant = separate_instants(select, probes)
         joined_rows = exp.Select(from_=select.args["from_"].copy(), joins=select.copy().args.get("joins"))
@@ -140,7 +143,9 @@ class _Planner:
         probed = {probe.source.alias: sources.pop(probe.source.alias) for probe in probes}
         clauses = render(joined_rows).removeprefix("SELECT")
         self._try_out(select, nodes, sources | probed)
-        return Block(sources, probed, joins, outputs, grain, is_row_level, render(select), clauses, render(instant))
+        return Block(
+            sources, probed, joins, outputs, grain, only_groups, is_row_level, render(select), clauses, render(instant)
+        )
 
     def _try_out(self, select: exp.Select, nodes: Mapping[str, exp.Expr], sources: Mapping[str, Relation]) -> None:
         """A rewritten block that the warehouse refuses is no plan, and would cost a rollback in every round."""

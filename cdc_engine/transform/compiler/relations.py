@@ -95,6 +95,8 @@ class Block:
     outputs: Outputs
     grain: Expressions | None
     """Rows that differ in these never share a group or a window. None if no rows are ever combined."""
+    only_groups: bool
+    """Whether it is a GROUP BY whose every group is output, with nothing computed across groups."""
     is_row_level: Callable[[exp.Expr], bool]
     query: str
     """The SELECT itself, kept apart by instant and with the instant as its last column."""

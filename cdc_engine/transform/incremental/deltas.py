@@ -28,19 +28,22 @@ def staged_delta(input_: Input, since: int) -> str:
 
 
 class BeforeAndAfter:
-    def __init__(self, deltas: Mapping[str, str]) -> None:
-        """`deltas` has a relation for the name of each input that changed."""
+    def __init__(self, deltas: Mapping[str, str], *, still_before: bool = False) -> None:
+        """`deltas` has a relation for the name of each input that changed. `still_before` undoes them throughout."""
         self._deltas = deltas
+        self._is_before = "TRUE" if still_before else f"{AT} = {BEFORE}"
 
     def has_changed(self, input_: Input) -> bool:
         return input_.name in self._deltas
 
     def changes(self, scan: Scan) -> str:
-        return f"""
-            SELECT {listed(scan.columns)}, CAST({AFTER} AS BIGINT) AS {AT}
-            FROM {self._deltas[scan.input.name]} WHERE {scan.input.condition}
-            GROUP BY {", ".join(exact(scan.columns))} HAVING sum({SIGN}) <> 0
-        """
+        return f"SELECT {listed(scan.columns)}, CAST({AFTER} AS BIGINT) AS {AT} FROM ({self._net(scan)})"
+
+    def went_and_came(self, scan: Scan) -> str:
+        """Exactly the rows that went, as of before, and those that came, as of after."""
+        instant = f"CAST(CASE WHEN {SIGN} < 0 THEN {BEFORE} ELSE {AFTER} END AS BIGINT) AS {AT}"
+        copies = f"SELECT *, unnest(range(abs({SIGN}))) AS _cdc_copy FROM ({self._net(scan)})"
+        return f"SELECT {listed(scan.columns)}, {instant} FROM ({copies})"
 
     def rows(self, scan: Scan, ask: Ask) -> str:
         def asked(relation: str, condition: str) -> str:
@@ -52,5 +55,14 @@ class BeforeAndAfter:
         current = asked(ask.narrow(scan.input.relation), "TRUE")
         if not (ask.looks_back and self.has_changed(scan.input)):
             return current
-        went, came = (asked(self._deltas[scan.input.name], f"{SIGN} = {sign} AND {AT} = {BEFORE}") for sign in (-1, 1))
+        went, came = (
+            asked(self._deltas[scan.input.name], f"{SIGN} = {sign} AND {self._is_before}") for sign in (-1, 1)
+        )
         return f"({current} UNION ALL {went}) EXCEPT ALL {came}"
+
+    def _net(self, scan: Scan) -> str:
+        return f"""
+            SELECT {listed(scan.columns)}, CAST(sum({SIGN}) AS BIGINT) AS {SIGN}
+            FROM {self._deltas[scan.input.name]} AS d WHERE {scan.input.condition}
+            GROUP BY {", ".join(exact(scan.columns))} HAVING sum(d.{SIGN}) <> 0
+        """

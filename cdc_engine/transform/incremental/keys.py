@@ -26,6 +26,11 @@ def keys_of(model: Model, ask: Ask) -> str:
 
 def rows_for(steps: Steps, model: Model, plan: Relation, ask: Ask) -> str:
     """A query for the model's rows with the asked keys, with the instant."""
+    return as_model(model, plan, restrict.rows(steps, plan, ask))
+
+
+def as_model(model: Model, plan: Relation, rows: str) -> str:
+    """A query for the plan's rows under the model's own names and types, with the instant."""
     pairs = zip(plan.names, model.columns, strict=True)
     named = ", ".join(f"CAST({quote(name)} AS {output.type}) AS {quote(output.name)}" for name, output in pairs)
-    return f"SELECT {named}, {AT} FROM {restrict.rows(steps, plan, ask)}"
+    return f"SELECT {named}, {AT} FROM {rows}"

@@ -82,6 +82,9 @@ class Steps:
     def __init__(self, session: Session, timeline: Timeline, budget: int | None = None) -> None:
         self._session, self.timeline, self._budget = session, timeline, budget
 
+    def on(self, timeline: Timeline) -> "Steps":
+        return Steps(self._session, timeline, self._budget)
+
     def has_changed(self, relation: Relation) -> bool:
         return any(self.timeline.has_changed(scan.input) for scan in scans(relation))
 

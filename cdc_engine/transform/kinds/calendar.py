@@ -6,7 +6,8 @@ from itertools import pairwise
 from cdc_engine.changes import Column
 from cdc_engine.sql import quote, union_all
 from cdc_engine.transform.compiler.inputs import no_rows
-from cdc_engine.transform.compiler.model import CALENDAR, UNKNOWN_KEY, Model
+from cdc_engine.transform.compiler.model import CALENDAR, UNKNOWN_KEY, Model, StoredFact
+from cdc_engine.transform.incremental.deltas import SIGN
 from cdc_engine.transform.kinds.star import Star
 
 MAX_GAP = 50
@@ -44,6 +45,21 @@ def cover(star: Star, model: Model, uses: Iterable[tuple[str, Column]]) -> None:
         )
     )"""
     star.merge(model.name, model.table, model.stored, [model.surrogate], f"{model.table} WHERE year > 0", days)
+
+
+def may_have_moved(star: Star, model: Model, fact: StoredFact, role: Column) -> bool:
+    """Whether a fact's changes in this round could add a year to the calendar, or leave one unused."""
+    if fact.name in star.replaced or fact.name not in star.deltas:
+        return fact.name in star.replaced
+    ((gained, lost),) = star.session.rows(f"""
+        SELECT bool_or(net > 0 AND year NOT IN (SELECT year FROM {model.table} WHERE year > 0)),
+            list(year) FILTER (net < 0)
+        FROM (SELECT {quote(role.name)} // 10000 AS year, sum({SIGN}) AS net FROM {star.delta(fact.name)} GROUP BY 1)
+        WHERE year > 0
+    """)
+    keyed = f"SELECT 1 FROM {fact.table} WHERE {quote(role.name)}"
+    still_used = (star.session.rows(f"{keyed} BETWEEN {year}0101 AND {year}1231 LIMIT 1") for year in lost or ())
+    return bool(gained) or not all(still_used)
 
 
 def _key(day: str) -> str:

@@ -97,7 +97,7 @@ def _versions(model: Model, table: str) -> str:
 def _overwritten(model: Model, table: str) -> str:
     """Each member's last values, and for type 3 columns the value before the last change."""
     present = f"SELECT * FROM {table} WHERE {STATE.name} = {State.PRESENT}"
-    values = [f"arg_max_null({ref}, {AT}) AS {ref}" for ref in refs(c for c in model.columns if c not in model.key)]
+    values = [f"max({AT}) AS {AT}"]
     steps = []
     for index, column in enumerate(model.previous):
         changed = f"NOT ({same_as_previous([column], 'w')}) AS _cdc_changed_{index}"
@@ -105,6 +105,8 @@ def _overwritten(model: Model, table: str) -> str:
         last_change = f"arg_max_null(_cdc_before_{index}, {AT}) FILTER (WHERE _cdc_changed_{index})"
         values.append(f"{last_change} AS {quote(f'previous_{column.name}')}")
     return f"""
-        SELECT {", ".join([listed(model.key), *values])}
-        FROM (SELECT {", ".join(["*", *steps])} FROM ({present}) {_in_order(model)}) GROUP BY {listed(model.key)}
+        FROM ({present}) JOIN (
+            SELECT {", ".join([listed(model.key), *values])}
+            FROM (SELECT {", ".join(["*", *steps])} FROM ({present}) {_in_order(model)}) GROUP BY {listed(model.key)}
+        ) USING ({listed(model.key)}, {AT})
     """

@@ -1,25 +1,16 @@
 """A fact's dimension keys: looked up when a row is written, and again when a dimension's history changes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cdc_engine.changes import Column
 from cdc_engine.sql import BEGINNING, agree, listed, quote, refs, timestamp
-from cdc_engine.transform.compiler.model import UNKNOWN_KEY, Model, Reference
+from cdc_engine.transform.compiler.model import UNKNOWN_KEY, Model, Reference, StoredFact
 from cdc_engine.transform.incremental.deltas import SIGN
 from cdc_engine.transform.kinds import calendar, members
 from cdc_engine.transform.kinds.star import Star
 
-
-@dataclass(frozen=True)
-class StoredFact:
-    """What a fact's table looks like, which is enough to keep its keys right even while its SELECT fails."""
-
-    name: str
-    table: str
-    columns: tuple[Column, ...]
-    key: tuple[Column, ...]
-    references: tuple[Reference, ...]
+FEW_VERSIONS = 32
+"""Up to this many for a member, trying each version beats the sort that an ASOF join needs."""
 
 
 def with_keys(star: Star, references: Sequence[Reference], rows: str) -> str:
@@ -64,13 +55,16 @@ def _outdated(star: Star, fact: StoredFact, reference: Reference) -> str | None:
     """)
     if not count:
         return None
-    # Most facts are older than any change, and the second test lets the warehouse skip them unread.
-    time = _time(reference.at) if reference.at else "TIMESTAMPTZ 'infinity'"
-    earliest = star.session.value(f"SELECT CAST(min(_cdc_until) AS VARCHAR) FROM {versions}")
-    return f"""
-        SELECT f.* FROM {fact.table} AS f JOIN {versions} ON f.{quote(reference.role.name)} = _cdc_surrogate
-        WHERE {time} >= _cdc_until AND {time} >= TIMESTAMPTZ '{earliest}'
-    """
+    role = quote(reference.role.name)
+    found = f"SELECT f.* FROM {fact.table} AS f JOIN {versions} ON f.{role} = _cdc_surrogate"
+    if not (at := reference.at):
+        return found
+    # Most facts are older than any change, and a plain test of the column lets the warehouse skip them unread.
+    earliest = star.session.value(
+        f"SELECT CAST(CAST(min(_cdc_until) - INTERVAL 2 DAY AS DATE) AS VARCHAR) FROM {versions}"
+    )
+    recent = f"f.{quote(at.name)} >= CAST('{earliest}' AS {at.type})"
+    return f"{found} WHERE {_time(at, star.timezone)} >= _cdc_until AND {recent}"
 
 
 def _lookup(star: Star, dimension: Model, reference: Reference, rows: str, alias: str) -> str:
@@ -87,13 +81,18 @@ def _lookup(star: Star, dimension: Model, reference: Reference, rows: str, alias
     timed = reference.at if dimension.tracked else None
     versions, _ = session.scratch(f"""
         SELECT {listed(dimension.key, "d")}, d.{quote(dimension.surrogate.name)} AS _cdc_surrogate,
-            CASE WHEN d.valid_from = {timestamp(BEGINNING)} THEN '-infinity' ELSE d.valid_from END AS _cdc_from
+            CASE WHEN d.valid_from = {timestamp(BEGINNING)} THEN '-infinity' ELSE d.valid_from END AS _cdc_from,
+            d.valid_to AS _cdc_to
         FROM {dimension.table} AS d SEMI JOIN {wanted} AS w ON {is_wanted} WHERE {"TRUE" if timed else "d.is_current"}
     """)
-    same_member = agree(by, refs(dimension.key, alias), "=")
-    if timed:
-        return f"ASOF LEFT JOIN {versions} AS {alias} ON {same_member} AND {_time(timed)} >= {alias}._cdc_from"
-    return f"LEFT JOIN {versions} AS {alias} ON {same_member}"
+    join = f"LEFT JOIN {versions} AS {alias} ON {agree(by, refs(dimension.key, alias), '=')}"
+    if not timed:
+        return join
+    time = _time(timed, star.timezone)
+    most = f"SELECT 1 FROM {versions} GROUP BY {listed(dimension.key)} HAVING count(*) > {FEW_VERSIONS} LIMIT 1"
+    if session.rows(most):
+        return f"ASOF {join} AND {time} >= {alias}._cdc_from"
+    return f"{join} AND {time} >= {alias}._cdc_from AND ({alias}._cdc_to IS NULL OR {time} < {alias}._cdc_to)"
 
 
 def _is_known(reference: Reference) -> str:
@@ -101,5 +100,9 @@ def _is_known(reference: Reference) -> str:
     return " AND ".join(f"{ref} IS NOT NULL" for ref in refs(needed, "f"))
 
 
-def _time(column: Column) -> str:
-    return f"CAST(f.{quote(column.name)} AS TIMESTAMPTZ)"
+def _time(column: Column, timezone: str) -> str:
+    ref = f"f.{quote(column.name)}"
+    if timezone == "UTC" and not column.type.endswith("TIME ZONE"):
+        # The time zone library is slow, and needed only for infinity, which has no microseconds.
+        return f"coalesce(make_timestamptz(epoch_us({ref})), CAST({ref} AS TIMESTAMPTZ))"
+    return f"CAST({ref} AS TIMESTAMPTZ)"

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from cdc_engine.sql import listed
 from cdc_engine.transform.compiler.expressions import Unsupported, column
 from cdc_engine.transform.compiler.model import Model
-from cdc_engine.transform.incremental.deltas import BeforeAndAfter
-from cdc_engine.transform.incremental.keys import affected_keys, keys_of, rows_for
-from cdc_engine.transform.incremental.steps import Recompute, Steps
+from cdc_engine.transform.compiler.totals import Totals, totals
+from cdc_engine.transform.incremental.deltas import AFTER, BeforeAndAfter
+from cdc_engine.transform.incremental.keys import affected_keys, key_over, keys_of, rows_for
+from cdc_engine.transform.incremental.steps import Ask, Recompute, Steps
+from cdc_engine.transform.incremental.sums import UNSURE, adds_up, corrected, partial_totals
 from cdc_engine.transform.kinds import checks, fact
 from cdc_engine.transform.kinds.star import Star
 
@@ -32,12 +34,29 @@ def update(star: Star, model: Model, deltas: Mapping[str, str]) -> None:
         raise Recompute(f"it {plan}")
     largest = max(session.value(f"SELECT count(*) FROM {input_.relation}") for input_ in model.select.inputs)
     steps = Steps(session, BeforeAndAfter(deltas), budget=max(SMALL_ROWS, int(largest * LARGE_SHARE)))
-    if not (ask := affected_keys(steps, model, plan)):
+    if (sums := totals(model)) and adds_up(sums, deltas):
+        _add_up(star, steps, model, sums, deltas)
+    elif ask := affected_keys(steps, model, plan):
+        fresh = f"SELECT {listed(model.columns)} FROM ({rows_for(steps, model, plan, ask)})"
+        _merge(star, model, _stored_rows(model, ask), _finished(star, model, fresh, keys_of(model, ask)))
+
+
+def _add_up(star: Star, steps: Steps, model: Model, sums: Totals, deltas: Mapping[str, str]) -> None:
+    if not (partials := partial_totals(steps, model, sums, deltas)):
         return
-    fresh = f"SELECT {listed(model.columns)} FROM ({rows_for(steps, model, plan, ask)})"
-    stored = ask.about([column(part.name) for part in model.key])
-    old = f"{stored.narrow(model.table)} SEMI JOIN {stored.joined}"
+    key, keys, columns = key_over(model, sums.block), f"SELECT {listed(model.key)}, {AFTER}", listed(model.columns)
+    ask = steps.ask(key, [f"{keys} FROM {partials}"])
+    old, _ = steps.store(f"FROM {_stored_rows(model, ask)}")
+    groups, _ = steps.store(corrected(model, sums, old, partials))
+    fresh = f"SELECT {columns} FROM {groups} WHERE NOT {UNSURE}"
+    if unsure := steps.ask_if_any(key, [f"{keys} FROM {groups} WHERE {UNSURE}"]):
+        fresh += f" UNION ALL SELECT {columns} FROM ({rows_for(steps, model, sums.block, unsure)})"
     _merge(star, model, old, _finished(star, model, fresh, keys_of(model, ask)))
+
+
+def _stored_rows(model: Model, ask: Ask) -> str:
+    stored = ask.about([column(part.name) for part in model.key])
+    return f"(SELECT {listed(model.stored)} FROM {stored.narrow(model.table)} JOIN {stored.joined})"
 
 
 def _finished(star: Star, model: Model, query: str, keys: str | None) -> str:
