@@ -66,11 +66,29 @@ def demo(config: Annotated[Path, typer.Option("--config", "-c", hidden=True)] = 
 
 
 @app.command()
+def check(
+    config: Config = DEFAULT,
+    sql: Annotated[bool, typer.Option("--sql", help="Print the fixes as one script for the administrator.")] = False,
+) -> None:
+    """Test the models, connections, privileges and server settings, and print each fix. Changes nothing."""
+    from cdc_engine.cli.reports import print_check, print_script
+
+    report = _pipeline(config).check()
+    (print_script if sql else print_check)(report)
+    if not report.passed:
+        raise typer.Exit(2 if report.models else 1)
+
+
+@app.command()
 def snapshot(
     config: Config = DEFAULT,
     table: Annotated[
         list[str] | None,
         typer.Option(metavar="SOURCE.TABLE", help="Read this table again, and record what differs."),
+    ] = None,
+    adopt: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="Accept a restored or replaced server, and record what differs."),
     ] = None,
     verbose: Verbose = False,
 ) -> None:
@@ -78,7 +96,7 @@ def snapshot(
     from cdc_engine.cli.progress import progress_bars
 
     with progress_bars() as progress:
-        _stoppable(config, verbose).snapshot(table or (), progress=progress)
+        _stoppable(config, verbose).snapshot(table or (), adopt=adopt or (), progress=progress)
 
 
 @app.command()
@@ -104,6 +122,27 @@ def rebuild(
 ) -> None:
     """Compute models and their dependants anew, history included, from staging alone."""
     _stoppable(config, verbose).rebuild(models or ())
+
+
+@app.command()
+def verify(
+    config: Config = DEFAULT,
+    repair: Annotated[bool, typer.Option("--repair", help="Correct what differs.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Compare tables with their sources and models with a fresh computation, and name the rows that differ."""
+    from cdc_engine.cli.progress import progress_bars
+    from cdc_engine.cli.reports import print_verification
+
+    with progress_bars() as progress:
+        found = _stoppable(config, verbose).verify(repair, progress=progress)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        print_verification(found)
+    if not found["equal"]:
+        raise typer.Exit(1)
 
 
 @app.command()

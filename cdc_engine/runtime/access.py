@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -56,13 +57,13 @@ def own(project: Project) -> Iterator[Ownership]:
         except BlockingIOError:
             raise WarehouseError(
                 f"Another cdc process (pid {holder.get('pid', 'unknown')}) is using the warehouse {path}.",
-                "Stop it first. `cdc query`, `cdc status` and `cdc rebuild` work beside it.",
+                "Stop it first. query, status, check, verify, rebuild and snapshot --table work beside it.",
             ) from None
         if "socket" in holder:
             control.remove_abandoned(Path(holder["socket"]))
         _announce(lock_file)
         try:
-            with closing(_patiently(DuckDBWarehouse)(path, project.timezone)) as warehouse:
+            with closing(_patiently(DuckDBWarehouse)(path, project.timezone, frugal=True)) as warehouse:
                 with closing(warehouse.session()) as session:
                     warehouse_id = initialise(session)
                 yield Ownership(warehouse, warehouse_id, lock_file)
@@ -70,11 +71,11 @@ def own(project: Project) -> Iterator[Ownership]:
             lock_file.truncate(0)
 
 
-def ask_owner(project: Project, request: control.Request) -> Any:
+def ask_owner(project: Project, request: control.Request, stopping: threading.Event | None = None) -> Any:
     """Raises OSError if no process owns the warehouse."""
     if not (socket := _holder(project.warehouse).get("socket")):
         raise FileNotFoundError
-    return control.ask(Path(socket), request)
+    return control.ask(Path(socket), request, stopping)
 
 
 @_patiently

@@ -49,7 +49,7 @@ class Capture:
         self._log = log.bind(source=source)
         self._connector: Connector = sources.connect(shared.project, source, shared.owner)
         self._connected = True
-        self._schemas: list[TableSchema] = []
+        self.schemas: list[TableSchema] = []
         self._notices: set[str] = set()
         self._described_at = self._reported_at = time.monotonic()
         self._unreported = 0
@@ -57,10 +57,10 @@ class Capture:
         self.known = threading.Event()
         """Set once staging knows of every table, loaded or not."""
 
-    def describe(self) -> list[TableSchema]:
-        schemas, self._described_at = self._connector.describe(), time.monotonic()
-        check_names(self.source, schemas)
-        return schemas
+    def look(self) -> list[TableSchema]:
+        """The tables as they are before the run starts."""
+        self.schemas = self._describe()
+        return self.schemas
 
     def run(self, goal: Goal) -> None:
         Retrying(
@@ -77,6 +77,11 @@ class Capture:
 
     def close(self) -> None:
         self._connector.close()
+
+    def _describe(self) -> list[TableSchema]:
+        schemas, self._described_at = self._connector.describe(), time.monotonic()
+        check_names(self.source, schemas)
+        return schemas
 
     def _disconnect(self, state: RetryCallState) -> None:
         self._connector.close()
@@ -107,8 +112,8 @@ class Capture:
             self._align(writer)
             self.known.set()
             if goal is Goal.FOLLOW and not self.reading.is_busy:
-                self._log.info("replicating", tables=len(self._schemas))
-            if goal is Goal.CATCH_UP and (unread := self.reading.due(self._schemas, on_schedule=False)):
+                self._log.info("replicating", tables=len(self.schemas))
+            if goal is Goal.CATCH_UP and (unread := self.reading.due(self.schemas, on_schedule=False)):
                 self.reading.start(writer, unread)
             if goal is Goal.FOLLOW or self.reading.is_busy:
                 self._follow(writer, None, goal)
@@ -124,11 +129,11 @@ class Capture:
         """Make the source log the tables that it has now, and start the reads that they need."""
         connector, position = self._connector, writer.checkpoint.position
         resumable = position is not None and connector.can_resume(position)
-        schemas, prepared = self.describe(), None
+        schemas, prepared = self._describe(), None
         while schemas != prepared:
             connector.prepare(schemas, position)
-            prepared, schemas = schemas, self.describe()
-        self._schemas = schemas
+            prepared, schemas = schemas, self._describe()
+        self.schemas = schemas
         for notice in (notice for schema in schemas for notice in schema.notices if notice not in self._notices):
             self._notices.add(notice)
             log.warning(notice)
@@ -158,7 +163,7 @@ class Capture:
         self.reading.cancel()
         writer.abandon_reads(list(writer.copies))
         try:
-            self.reading.start_log(writer, [schema for schema in self._schemas if not writer.is_live(schema)])
+            self.reading.start_log(writer, [schema for schema in self.schemas if not writer.is_live(schema)])
         except BaseException as error:
             self.reading.cancel()
             # Unless the read can be taken up again, nothing will ever use that log, so the source must not keep it.
@@ -202,7 +207,7 @@ class Capture:
             self._report()
         if reading.finish(writer) or reading.awaits_log(writer) or not (goal is Goal.FOLLOW or reading.is_busy):
             return False
-        due = reading.due(self._schemas, on_schedule=True) if goal is Goal.FOLLOW else []
+        due = reading.due(self.schemas, on_schedule=True) if goal is Goal.FOLLOW else []
         if self._is_out_of_line(writer, look=bool(due) or time.monotonic() - self._described_at >= CATALOG_INTERVAL):
             return False
         if due:
@@ -210,8 +215,8 @@ class Capture:
         return True
 
     def _is_out_of_line(self, writer: SourceWriter, *, look: bool = True) -> bool:
-        needs_reads = writer.broken or self.reading.wanted(writer, self._schemas)[0]
-        return bool(needs_reads) or (look and self.describe() != self._schemas)
+        needs_reads = writer.broken or self.reading.wanted(writer, self.schemas)[0]
+        return bool(needs_reads) or (look and self._describe() != self.schemas)
 
     def _report(self) -> None:
         if self._unreported:

@@ -5,6 +5,7 @@ A request is a line of JSON. A reply is a line of JSON and, for a query, an Arro
 
 import json
 import os
+import select
 import socket
 import socketserver
 import tempfile
@@ -46,11 +47,14 @@ def serving(answer: Answer, interrupt: Callable[[], None]) -> Iterator[Path]:
                 interrupt()
 
 
-def ask(path: Path, request: Request) -> Any:
+def ask(path: Path, request: Request, stopping: threading.Event | None) -> Any:
     """Raises OSError if nobody answers there."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(os.fspath(path))
         connection.sendall(json.dumps(request).encode() + b"\n")
+        while stopping and not select.select([connection], [], [], 0.1)[0]:
+            if stopping.is_set():
+                raise Interrupted("Stopped waiting.", "The replicator goes on with the work.")
         with connection.makefile("rb") as stream:
             if not (line := stream.readline()).endswith(b"\n"):
                 raise ConnectionResetError

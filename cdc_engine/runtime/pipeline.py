@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import date
 from functools import cached_property
@@ -11,21 +11,24 @@ from typing import Any
 
 import pyarrow as pa
 import structlog
+from tenacity import retry, retry_if_exception_type
 
 from cdc_engine.config.loader import load_project
 from cdc_engine.config.project import Project
-from cdc_engine.errors import ConfigError, WarehouseError, suggest
+from cdc_engine.errors import ConfigError, Interrupted, WarehouseError, suggest
 from cdc_engine.runtime import access, sources
 from cdc_engine.runtime.capture import Goal
+from cdc_engine.runtime.check import Report, check
 from cdc_engine.runtime.control import Request
 from cdc_engine.runtime.logs import configure_logs
 from cdc_engine.runtime.queries import run_query
 from cdc_engine.runtime.replicator import Replicator
 from cdc_engine.runtime.shared import Progress, Shared
 from cdc_engine.runtime.status import Status, add_source_status, warehouse_status
+from cdc_engine.runtime.verification import Verification, Verify
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph
-from cdc_engine.warehouse.adapter import Warehouse
+from cdc_engine.warehouse.adapter import MoreMemoryGranted, Warehouse
 
 
 class Pipeline:
@@ -41,10 +44,21 @@ class Pipeline:
     def from_file(cls, path: str | os.PathLike[str] = "cdc.yaml") -> "Pipeline":
         return cls(load_project(Path(path)))
 
-    def snapshot(self, tables: str | Iterable[str] = (), *, progress: Progress | None = None) -> None:
-        """Load the tables that are not staged yet, read `tables` (as `source.table`) again, then update the models."""
+    def snapshot(
+        self, tables: str | Iterable[str] = (), *, adopt: str | Iterable[str] = (), progress: Progress | None = None
+    ) -> None:
+        """Load the tables that are not staged yet, then update the models.
+
+        `tables` (as `source.table`) are read again. The sources in `adopt` are accepted although they are
+        not the servers that were followed so far. Both record only the differences.
+        """
+        reread, adopted = _names(tables), _known(adopt, self.project.sources, "source")
+        if reread and not adopted:
+            with suppress(OSError):
+                self._ask_owner({"command": "reread", "tables": reread})
+                return
         with self._replicator(progress) as replicator:
-            replicator.run(Goal.SNAPSHOT, _names(tables))
+            replicator.run(Goal.SNAPSHOT, reread=reread, adopt=adopted)
 
     def run(self, once: bool = False, *, progress: Progress | None = None) -> None:
         """Replicate until `stop` is called. With `once`, take what was committed before the call, and return."""
@@ -57,18 +71,38 @@ class Pipeline:
 
     def rebuild(self, models: str | Iterable[str] = ()) -> None:
         """Compute these models and their dependants anew, or all of them, from staging alone."""
-        names = [name.removeprefix(f"{self.project.star}.") for name in _names(models)] or list(self.project.models)
-        for name in set(names) - self.project.models.keys():
-            raise ConfigError(
-                f"The project has no model `{name}`.", suggest(name, self.project.models, "See `models:`.")
-            )
+        bare = [name.removeprefix(f"{self.project.star}.") for name in _names(models)]
+        names = _known(bare, self.project.models, "model") or list(self.project.models)
         with suppress(OSError):
-            access.ask_owner(self.project, {"command": "rebuild", "models": names, "digests": self._graph.digests})
+            self._ask_owner({"command": "rebuild", "models": names, "digests": self._graph.digests})
             return
         if not self.project.warehouse.exists():
             raise self._no_warehouse()
         with self._replicator(None) as replicator:
             replicator.rebuild_alone(names)
+
+    def verify(self, repair: bool = False, *, progress: Progress | None = None) -> Verification:
+        """Compare every table with its source, and every model with a fresh computation."""
+        with suppress(OSError):
+            request = {"command": "verify", "repair": repair, "digests": self._graph.digests}
+            verification: Verification = self._ask_owner(request)
+            return verification
+        status: Status = self._read({"command": "status"})
+        # Verifying would otherwise start a slot, which holds the source's log from then on.
+        unfollowed = {source["name"] for source in status["sources"] if not source["position"]}
+        logged = {table["source"] for table in status["tables"] if table["state"] == "stale"}
+        unfollowed -= {table["source"] for table in status["tables"] if table["state"] == "live"} - logged
+        for source in sorted(unfollowed):
+            raise WarehouseError(
+                f"Source {source} is not being followed, so there is nothing to verify.", "Run `cdc run --once`."
+            )
+        with self._replicator(progress) as replicator:
+            replicator.run(Goal.SNAPSHOT, verify=(verify := Verify(repair)))
+        return verify.result(self.project.star)
+
+    def check(self) -> Report:
+        """Test the sources and the models, and change nothing."""
+        return check(self.project, self._read({"command": "status"}))
 
     def query(self, sql: str, *, as_of: date | str | None = None, known_at: date | int | str | None = None) -> pa.Table:
         """Read-only SQL. Staged tables read as they were at valid time `as_of`, by what was known at `known_at`."""
@@ -102,14 +136,20 @@ class Pipeline:
         graph = self._graph
 
         def answer(request: Request) -> Any:
-            if request["command"] != "rebuild":
-                return self._answer(request, ownership.warehouse, running=True)
-            if request["digests"] != graph.digests:
+            if request.get("digests", graph.digests) != graph.digests:
                 raise ConfigError(
                     "The models have been edited since the replicator started.",
                     "Restart it, which rebuilds the edited models and their dependants.",
                 )
-            return replicator.rebuild(request["models"])
+            match request["command"]:
+                case "rebuild":
+                    return replicator.rebuild(request["models"])
+                case "reread":
+                    return replicator.reread(request["tables"])
+                case "verify":
+                    replicator.verify(verify := Verify(request["repair"]))
+                    return verify.result(self.project.star)
+            return self._answer(request, ownership.warehouse, running=True)
 
         with access.own(self.project) as ownership:
             shared = Shared(self.project, ownership.warehouse, ownership.id, self._stopping, progress)
@@ -121,9 +161,18 @@ class Pipeline:
                     shared.stopping.set()
                     self._stopping = threading.Event()
 
+    def _ask_owner(self, request: Request) -> Any:
+        """Raises OSError if no replicator is running."""
+        try:
+            return access.ask_owner(self.project, request, self._stopping)
+        except Interrupted:
+            self._stopping = threading.Event()
+            raise
+
     def _read(self, request: Request) -> Any:
         return access.read(self.project, request, lambda warehouse: self._answer(request, warehouse, running=False))
 
+    @retry(retry=retry_if_exception_type(MoreMemoryGranted), reraise=True)
     def _answer(self, request: Request, warehouse: Warehouse | None, *, running: bool) -> Any:
         if warehouse is None and request["command"] == "status":
             return warehouse_status(None, self.project, running=False)
@@ -142,3 +191,10 @@ class Pipeline:
 
 def _names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _known(names: str | Iterable[str], known: Collection[str], what: str) -> list[str]:
+    for name in (names := _names(names)):
+        if name not in known:
+            raise ConfigError(f"The project has no {what} `{name}`.", suggest(name, known, f"See `{what}s:`."))
+    return names

@@ -12,6 +12,7 @@ from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.sql import DIALECT, micros
 from cdc_engine.staging import past, tables
 from cdc_engine.staging.ledger import Batch
+from cdc_engine.transform.compiler.division import truncate_integer_division
 from cdc_engine.transform.compiler.parse import named_tables, parse_select, render, replace_table
 from cdc_engine.warehouse.adapter import Session
 
@@ -19,12 +20,14 @@ from cdc_engine.warehouse.adapter import Session
 def run_query(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
     if re.search("[\ud800-\udfff]", text):
         raise QueryError("The query is not valid UTF-8 text.", "Check the encoding of the terminal or the file.")
+    if project.dialect == DIALECT and as_of is None and known_at is None:
+        with session.transaction(read_only=True):
+            return session.read(text)
+    tree = truncate_integer_division(parse_select(text, project.dialect), lambda tried: session.describe(render(tried)))
     with session.transaction(read_only=True):
-        if as_of is None and known_at is None:
-            return session.read(text if project.dialect == DIALECT else render(parse_select(text, project.dialect)))
-        tree = parse_select(text, project.dialect)
-        time = None if as_of is None else _time(as_of, project.timezone, "--as-of")
-        _travel(session, project, tree, time, None if known_at is None else _batch(session, project, known_at))
+        if as_of is not None or known_at is not None:
+            time = None if as_of is None else _time(as_of, project.timezone, "--as-of")
+            _travel(session, project, tree, time, None if known_at is None else _batch(session, project, known_at))
         return session.read(render(tree))
 
 

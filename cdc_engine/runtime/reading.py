@@ -1,7 +1,8 @@
 """Decides which of a source's tables are read in full, and sees those reads through."""
 
+import threading
 from collections.abc import Collection, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -21,15 +22,15 @@ log = structlog.get_logger()
 
 @dataclass(eq=False)
 class Order:
-    """A user's request to compare tables with the source: those named, or else all."""
+    """A user's request to compare tables with the source."""
 
-    names: Collection[str] | None
+    names: Collection[str]
     repair: bool
     outcomes: dict[str, Outcome] = field(default_factory=dict)
-    done: Future[None] = field(default_factory=Future)
+    done: threading.Event = field(default_factory=threading.Event)
 
     def awaits(self, name: str) -> bool:
-        return (self.names is None or name in self.names) and name not in self.outcomes
+        return name in self.names and name not in self.outcomes
 
 
 class Reading:
@@ -54,7 +55,7 @@ class Reading:
             order = self.orders[0]
             if asked := [schema for schema in free if order.awaits(schema.name)]:
                 return asked, order
-            self.orders.pop(0).done.set_result(None)
+            self.orders.pop(0).done.set()
             return self.wanted(writer, schemas)
         return [], None
 

@@ -1,9 +1,9 @@
 """Runs a project: a thread for each source's capture, and one for the models."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import structlog
@@ -12,6 +12,7 @@ from cdc_engine.errors import ConfigError, Interrupted, suggest
 from cdc_engine.runtime.capture import Capture, Goal
 from cdc_engine.runtime.reading import Order
 from cdc_engine.runtime.shared import Shared
+from cdc_engine.runtime.verification import Verify
 from cdc_engine.staging import evolve, tables
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph
@@ -29,16 +30,24 @@ class Replicator:
         self._transformer = Transformer(shared.warehouse.session(), shared.warehouse.session(), graph)
         self._transforming = threading.Lock()
         self._captures: list[Capture] = []
+        self._started = threading.Event()
 
-    def run(self, goal: Goal, reread: Collection[str] = ()) -> None:
+    def run(
+        self, goal: Goal, *, reread: Collection[str] = (), adopt: Collection[str] = (), verify: Verify | None = None
+    ) -> None:
+        """`reread` names tables to repair, and `adopt` sources to accept as they now are."""
         with ExitStack() as stack:
             for source in self._shared.project.sources:
                 self._captures.append(stack.enter_context(closing(Capture(self._shared, source))))
-            rereads = self._check(reread)
+            self._check()
+            self._order(reread, repair=True)
             self._retire_other_sources()
-            for capture in self._captures:
-                if rereads[capture.source]:
-                    capture.reading.orders.append(Order(rereads[capture.source], repair=True))
+            for source in adopt:
+                with self._writer(source) as writer:
+                    writer.forget_position(and_identities=True)
+            if verify:
+                verify.orders = self._order(None, repair=verify.repair)
+            self._started.set()
             jobs = [partial(capture.run, goal) for capture in self._captures]
             if goal is Goal.FOLLOW:
                 with suppress(Interrupted):
@@ -46,64 +55,107 @@ class Replicator:
                 log.info("stopped")
             else:
                 self._together(jobs)
-                self._together([self.rebuild])
-
-    def rebuild(self, models: Collection[str] = ()) -> None:
-        """Bring every model up to date, these from scratch. Safe from any thread."""
-        self._await_tables()
-        with self._transforming:
-            raise_failures(self._transformer.update(rebuild=models, retry_now=True))
+                self._together([partial(self._finish, verify) if verify else self.rebuild])
 
     def rebuild_alone(self, models: Collection[str]) -> None:
-        """The same, when nothing is being captured."""
+        """`rebuild`, when nothing is being captured."""
         with closing(self._shared.warehouse.session()) as session:
             self._transformer.check(tables.load(session))
+        self._started.set()
         self._together([partial(self.rebuild, models)])
 
-    def _check(self, reread: Collection[str]) -> Mapping[str, list[str]]:
-        """Find what is wrong with the project before anything is made on a source. Returns `reread` by source."""
+    def rebuild(self, models: Collection[str] = ()) -> None:
+        """Bring every model up to date, these from scratch. This and the next two are for any thread, during `run`."""
+        self._await_tables()
+        with self._models() as transformer:
+            raise_failures(transformer.update(rebuild=models, retry_now=True), models)
+
+    def reread(self, targets: Collection[str]) -> None:
+        self._await_tables()
+        for order in self._order(targets, repair=True).values():
+            self._await(order.done)
+        self.rebuild()
+
+    def verify(self, verify: Verify) -> None:
+        self._await_tables()
+        verify.orders = self._order(None, repair=verify.repair)
+        self._finish(verify)
+
+    def _finish(self, verify: Verify) -> None:
+        for order in verify.orders.values():
+            self._await(order.done)
+        with self._models() as transformer:
+            verify.models = transformer.verify()
+            wrong = [name for name, difference in verify.models.items() if difference.rows]
+            verify.records = transformer.update(rebuild=wrong if verify.repair else (), retry_now=True)
+
+    def _check(self) -> None:
+        """Find what is wrong with the project before anything is made on a source."""
         with closing(self._shared.warehouse.session()) as session:
             staged = {table.target: table for table in tables.load(session) if table.state != "retired"}
-        expected = {}
+        expected = []
         for capture in self._captures:
-            for schema in capture.describe():
+            for schema in capture.look():
                 new = evolve.new_table(capture.source, schema)
                 old = staged.get(new.target)
-                expected[new.target] = old if old and old.schema == schema else new
-        with self._transforming:
-            self._transformer.check(list(expected.values()))
-        for target in set(reread) - expected.keys():
-            remedy = suggest(target, expected, "Name it as source.table.")
+                expected.append(old if old and old.schema == schema else new)
+        self._transformer.check(expected)
+
+    def _order(self, targets: Collection[str] | None, *, repair: bool) -> dict[str, Order]:
+        """Have these tables, or all, compared with their sources."""
+        known = {f"{c.source}.{schema.name}": (c.source, schema.name) for c in self._captures for schema in c.schemas}
+        for target in set(targets or ()) - known.keys():
+            remedy = suggest(target, known, "Name it as source.table.")
             raise ConfigError(f"The project captures no table `{target}`.", remedy)
-        return {c.source: [expected[t].name for t in reread if expected[t].source == c.source] for c in self._captures}
+        orders = {}
+        for capture in self._captures:
+            asked = (known[target] for target in (known if targets is None else targets))
+            if names := [name for source, name in asked if source == capture.source]:
+                orders[capture.source] = Order(names, repair)
+                capture.reading.orders.append(orders[capture.source])
+        return orders
 
     def _retire_other_sources(self) -> None:
-        shared = self._shared
-        with closing(shared.warehouse.session()) as session:
+        with closing(self._shared.warehouse.session()) as session:
             captured = {table.source for table in tables.load(session) if table.state != "retired"}
-            for source in captured - shared.project.sources.keys():
-                writer = SourceWriter(session, source, shared.write_lock)
+        for source in captured - self._shared.project.sources.keys():
+            with self._writer(source) as writer:
                 writer.abandon_reads(list(writer.copies))
                 writer.retire(list(writer.tables))
-                log.warning(
-                    "the project no longer has this source, which may still keep its log for us; "
-                    "to end that, put it back and run `cdc teardown --yes`",
-                    source=source,
-                )
+            log.warning(
+                "the project no longer has this source, which may still keep its log for us; "
+                "to end that, put it back and run `cdc teardown --yes`",
+                source=source,
+            )
 
     def _keep_models_current(self) -> None:
         self._await_tables()
         while not self._shared.stopping.is_set():
             self._shared.committed.clear()
-            with self._transforming:
-                self._transformer.update()
+            with self._models() as transformer:
+                transformer.update()
             self._shared.committed.wait(IDLE_ROUND)
 
+    @contextmanager
+    def _models(self) -> Iterator[Transformer]:
+        with self._transforming:
+            if self._shared.project.models:
+                self._shared.warehouse.lift_memory_limit()
+            yield self._transformer
+
+    @contextmanager
+    def _writer(self, source: str) -> Iterator[SourceWriter]:
+        with closing(self._shared.warehouse.session()) as session:
+            yield SourceWriter(session, source, self._shared.write_lock)
+
     def _await_tables(self) -> None:
+        self._await(self._started)
         for capture in self._captures:
-            while not capture.known.wait(0.05):
-                if self._shared.stopping.is_set():
-                    raise Interrupted
+            self._await(capture.known)
+
+    def _await(self, event: threading.Event) -> None:
+        while not event.wait(0.05):
+            self._shared.stop_if_asked()
 
     def _together(self, jobs: Sequence[Callable[[], None]]) -> None:
         """Run the jobs to their end. The first failure, or a request to stop, ends them all."""

@@ -42,40 +42,39 @@ class Orders:
 
 class Round:
     def __init__(self, star: Star, graph: Graph, stale: Collection[str], orders: Orders) -> None:
-        self._star, self._graph, self._stale, self._orders = star, graph, stale, orders
+        self.star, self._graph, self._stale, self._orders = star, graph, stale, orders
         self.before = records.load(star.session)
-        self._records = {name: self.before.get(name, Record(name)) for name in graph.definitions}
+        self.after = {name: self.before.get(name, Record(name)) for name in graph.definitions}
         self._changed_since = cache(lambda batch_id: ledger.changed_since(star.session, batch_id))
         self._rebuilt: set[str] = set()
 
-    def run(self) -> Mapping[str, Record]:
-        for name in self.before.keys() - self._records.keys():
-            refresh.drop(self._star, self.before[name])
-        early = [name for name in self._records if name in self._graph.early]
+    def run(self) -> None:
+        for name in self.before.keys() - self.after.keys():
+            refresh.drop(self.star, self.before[name])
+        early = [name for name in self.after if name in self._graph.early]
         for name in early:
             self._advance(name)
         for name in early:
             self._drop_unused_placeholders(name)
-        for name in self._records:
+        for name in self.after:
             if name not in self._graph.early:
                 self._advance(name)
-        records.save(self._star.session, self.before, self._records)
-        return self._records
+        records.save(self.star.session, self.before, self.after)
 
     def _advance(self, name: str) -> None:
-        record, model = self._records[name], self._star.models.get(name)
+        record, model = self.after[name], self.star.models.get(name)
         cause = self._orders.failed.get(name)
         awaited = self._awaited(name, model)
         with _blaming(name):
             if model and not cause and not awaited:
-                self._records[name] = self._refresh(model, record)
+                self.after[name] = self._refresh(model, record)
                 return
             if record.built and record.built.fact and name not in self._orders.untouchable:
-                fact.rekey(self._star, record.built.fact)
+                fact.rekey(self.star, record.built.fact)
         if cause:
-            self._records[name] = replace(record, state="failed", cause=cause)
+            self.after[name] = replace(record, state="failed", cause=cause)
         else:
-            self._records[name] = replace(record, state="waiting", cause=f"waits for {', '.join(awaited)}")
+            self.after[name] = replace(record, state="waiting", cause=f"waits for {', '.join(awaited)}")
 
     def _awaited(self, name: str, model: Model | None) -> list[str]:
         models = [needed for needed in sorted(self._graph.definitions[name].needs) if not self._is_current(needed)]
@@ -83,7 +82,7 @@ class Round:
         return models + [target for target in tables if target in self._stale]
 
     def _refresh(self, model: Model, record: Record) -> Record:
-        star, built = self._star, record.built
+        star, built = self.star, record.built
         work = Refresh(star, model, record, self._orders.attempts.get(model.name, Attempt.INCREMENTAL))
         ordered = model.name in self._orders.rebuild or self._graph.definitions[model.name].needs & self._rebuilt
         if ordered:
@@ -116,25 +115,25 @@ class Round:
     def _is_due(self, model: Model, built: Built) -> bool:
         if not model.spec.every:
             return False
-        return micros(next_due(model.spec.every, moment(built.computed_at), self._star.timezone)) <= time.time() * 1e6
+        return micros(next_due(model.spec.every, moment(built.computed_at), self.star.timezone)) <= time.time() * 1e6
 
     def _is_current(self, name: str) -> bool:
-        return self._records[name].state == "current"
+        return self.after[name].state == "current"
 
     def _drop_unused_placeholders(self, name: str) -> None:
-        model = self._star.models.get(name)
+        model = self.star.models.get(name)
         if not (model and model.spec.kind == "dimension" and self._is_current(name)):
             return
-        if self._uses_changed(name, lambda stored, _: self._star.has_changed(stored.name)):
+        if self._uses_changed(name, lambda stored, _: self.star.has_changed(stored.name)):
             with _blaming(name):
-                members.drop_unused_placeholders(self._star, model, self._uses(name))
+                members.drop_unused_placeholders(self.star, model, self._uses(name))
 
     def _uses(self, dimension: str) -> list[tuple[str, Column]]:
-        return [(stored.table, role) for stored, role in _references(self._records, dimension)]
+        return [(stored.table, role) for stored, role in _references(self.after, dimension)]
 
     def _uses_changed(self, dimension: str, has_changed: Callable[[StoredFact, Column], bool]) -> bool:
-        now, before = list(_references(self._records, dimension)), list(_references(self.before, dimension))
-        was_held_up = dimension in self._star.replaced or self.before[dimension].state != "current"
+        now, before = list(_references(self.after, dimension)), list(_references(self.before, dimension))
+        was_held_up = dimension in self.star.replaced or self.before[dimension].state != "current"
         return was_held_up or now != before or any(has_changed(*use) for use in now)
 
 

@@ -1,15 +1,18 @@
 """Runs rounds, and keeps one model's failure from holding up the others."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import structlog
 
 from cdc_engine.errors import ConfigError, ModelError
 from cdc_engine.staging import ledger, tables
+from cdc_engine.staging.compare import Difference
 from cdc_engine.staging.tables import StagedTable
-from cdc_engine.transform import records
+from cdc_engine.transform import records, verify
 from cdc_engine.transform.compiler.binder import bind_models
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.model import Model
@@ -23,6 +26,13 @@ log = structlog.get_logger()
 
 RETRY_PAUSE = 2.0
 """Seconds before a failed model is tried again, or ten times as long as the failure took if that is more."""
+
+
+T = TypeVar("T")
+
+
+class _Undo(Exception):
+    """Rolls a transaction back."""
 
 
 class _Failure(NamedTuple):
@@ -53,8 +63,31 @@ class Transformer:
 
     def update(self, *, rebuild: Collection[str] = (), retry_now: bool = False) -> Mapping[str, Record]:
         """Absorb every committed batch. All models commit together, along with their checkpoints."""
+        started, orders = time.monotonic(), Orders(rebuild)
+        round_ = self._despite_setbacks(orders, lambda: self._round(orders), retry_now=retry_now)
+        self._failures = {name: f for name, f in self._failures.items() if round_.after[name].state == "failed"}
+        _report(round_, time.monotonic() - started)
+        return round_.after
+
+    def verify(self) -> dict[str, Difference]:
+        """How each current model differs from a rebuild, which is then rolled back."""
+        orders, session, differences = Orders(), self._session, dict[str, Difference]()
+
+        def compare() -> None:
+            level = self._round(orders).after
+            names = [name for name in verify.comparable(self._graph) if level[name].state == "current"]
+            stored = {name: session.scratch(f"FROM {self._models[name].table}")[0] for name in names}
+            self._round(replace(orders, rebuild=names))
+            differences.update((name, verify.difference(session, self._models[name], stored[name])) for name in names)
+            raise _Undo
+
+        with suppress(_Undo):
+            self._despite_setbacks(orders, compare, retry_now=True)
+        return differences
+
+    def _despite_setbacks(self, orders: Orders, work: Callable[[], T], *, retry_now: bool) -> T:
+        """Do `work` in a transaction, again and with amended orders each time that a model's statement fails."""
         started = time.monotonic()
-        orders = Orders(rebuild)
         while True:
             try:
                 with self._session.transaction():
@@ -66,15 +99,15 @@ class Transformer:
                         if not retry_now and (failure.batch_id == batch_id or started < failure.retry_at)
                     }
                     orders.failed |= resting | {name: _cause(fault) for name, fault in self._faults.items()}
-                    star = Star(self._session, self._models, batch_id, self._graph.config.timezone)
-                    round_ = Round(star, self._graph, self._stale, orders)
-                    after = round_.run()
+                    return work()
             except Setback as setback:
                 self._set_back(setback, orders, batch_id, started)
-            else:
-                self._failures = {name: f for name, f in self._failures.items() if after[name].state == "failed"}
-                _report(round_.before, after, star, time.monotonic() - started)
-                return after
+
+    def _round(self, orders: Orders) -> Round:
+        star = Star(self._session, self._models, ledger.latest_batch(self._session).id, self._graph.config.timezone)
+        round_ = Round(star, self._graph, self._stale, orders)
+        round_.run()
+        return round_
 
     def _compile(self) -> None:
         if (catalog := tables.definitions(self._session)) == self._catalog:
@@ -102,19 +135,22 @@ class Transformer:
             self._failures[name] = _Failure(cause, batch_id, now + max(RETRY_PAUSE, 10 * (now - started)))
 
 
-def raise_failures(known: Mapping[str, Record]) -> None:
+def raise_failures(known: Mapping[str, Record], rebuilt: Collection[str] = ()) -> None:
     if failed := [f"Model {r.name} failed: {r.cause.rstrip('.')}." for r in known.values() if r.state == "failed"]:
         raise ModelError(
             "\n".join(failed),
             "Correct the model or the source's data, and it catches up. Capture and the other models went on.",
         )
+    for record in (known[name] for name in rebuilt if known[name].state == "waiting"):
+        raise ModelError(f"Model {record.name} was not rebuilt: it {record.cause}.", "Run `cdc run --once` first.")
 
 
 def _cause(fault: ConfigError) -> str:
     return fault.problem.partition(": ")[2]
 
 
-def _report(before: Mapping[str, Record], after: Mapping[str, Record], star: Star, seconds: float) -> None:
+def _report(round_: Round, seconds: float) -> None:
+    before, after, star = round_.before, round_.after, round_.star
     for name in before.keys() - after.keys():
         log.info("model dropped, as the project no longer has it", model=name)
     for name, record in after.items():

@@ -10,6 +10,11 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from cdc_engine.changes import Column
+from cdc_engine.errors import TransientError
+
+
+class MoreMemoryGranted(TransientError):
+    """A statement ran out of memory under a limit that has since been raised, so it is worth trying again."""
 
 
 class Session(Protocol):
@@ -47,6 +52,9 @@ class Session(Protocol):
 
 class Warehouse(Protocol):
     def session(self) -> Session: ...
+
+    def lift_memory_limit(self) -> None:
+        """Capture needs little memory however large its work, but models run far faster with plenty."""
 
     def interrupt(self) -> None:
         """Make every running statement raise `Interrupted`. Safe from any thread."""

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow as pa
 from cdc_engine.changes import Column
 from cdc_engine.errors import CdcError, Interrupted, QueryError, WarehouseError
 from cdc_engine.sql import literal
+from cdc_engine.warehouse.adapter import MoreMemoryGranted
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -22,6 +23,7 @@ _SETTINGS: dict[str, Any] = {
     # A checkpoint rewrites every row group that changed, so at the default of 16 MB it dominates a backlog.
     "checkpoint_threshold": "128MB",
 }
+FRUGAL_MEGABYTES = 256
 _STORAGE_FAILURES = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 
 
@@ -30,9 +32,9 @@ class FileInUse(WarehouseError):
 
 
 class DuckDBWarehouse:
-    """Without a path, an empty database in memory."""
+    """Without a path, an empty database in memory. A `frugal` one spills to disk early."""
 
-    def __init__(self, path: Path | None, timezone: str, *, read_only: bool = False) -> None:
+    def __init__(self, path: Path | None, timezone: str, *, read_only: bool = False, frugal: bool = False) -> None:
         self._timezone = timezone
         self._lock = threading.Lock()
         self._cursors: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
@@ -56,12 +58,20 @@ class DuckDBWarehouse:
                 f"The warehouse {path} is not a DuckDB database.", "Set `warehouse:` to a name that ends in .duckdb."
             )
 
+        self._megabytes: int | None = None
+        if frugal:
+            self._limit_memory(FRUGAL_MEGABYTES)
+
     def session(self) -> "DuckDBSession":
-        with self._lock, _translated():
+        with self._lock, _translated(lambda: False):
             self._cursors.add(cursor := self._connection.cursor())
-        session = DuckDBSession(cursor)
+        session = DuckDBSession(cursor, self._grant_more_memory)
         session.run(f"SET TimeZone = {literal(self._timezone)}; SET enable_progress_bar = false")
         return session
+
+    def lift_memory_limit(self) -> None:
+        if self._megabytes:
+            self._limit_memory(None)
 
     def interrupt(self) -> None:
         with self._lock:
@@ -70,13 +80,25 @@ class DuckDBWarehouse:
                     cursor.interrupt()
 
     def close(self) -> None:
-        with _translated():
+        with _translated(lambda: False):
             self._connection.close()
+
+    def _grant_more_memory(self) -> bool:
+        if not (megabytes := self._megabytes):
+            return False
+        self._limit_memory(4 * megabytes if megabytes == FRUGAL_MEGABYTES else None)
+        return True
+
+    def _limit_memory(self, megabytes: int | None) -> None:
+        """None is DuckDB's own limit, 80% of the machine's memory."""
+        with self._lock:
+            self._megabytes = megabytes
+            self._connection.execute(f"SET memory_limit = '{megabytes}MB'" if megabytes else "RESET memory_limit")
 
 
 class DuckDBSession:
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: duckdb.DuckDBPyConnection, grant_more_memory: Callable[[], bool]) -> None:
+        self._connection, self._grant_more_memory = connection, grant_more_memory
         self._numbers = count()
         self._scratch: list[str] = []
 
@@ -103,7 +125,7 @@ class DuckDBSession:
         return int(result[0][0]) if result else 0
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        with _translated():
+        with _translated(self._grant_more_memory):
             return self._connection.execute(query).fetchall()
 
     def value(self, query: str) -> Any:
@@ -111,7 +133,7 @@ class DuckDBSession:
         return value
 
     def read(self, query: str) -> pa.Table:
-        with _translated():
+        with _translated(self._grant_more_memory):
             statements = self._connection.extract_statements(query)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise QueryError(
@@ -135,7 +157,7 @@ class DuckDBSession:
     @contextmanager
     def expose(self, data: pa.Table) -> Iterator[str]:
         name = f"_cdc_arrow_{next(self._numbers)}"
-        with _translated():
+        with _translated(self._grant_more_memory):
             self._connection.register(name, data)
         try:
             yield name
@@ -149,15 +171,18 @@ class DuckDBSession:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translated(grant_more_memory: Callable[[], bool]) -> Iterator[None]:
     try:
         yield
     except duckdb.InterruptException:
         raise Interrupted from None
-    except _STORAGE_FAILURES as error:
-        remedy = "Check the disk's free space and the file's permissions. What was committed is safe."
-        raise WarehouseError(f"The warehouse failed: {error}", remedy) from None
     except duckdb.Error as error:
+        is_out_of_memory = isinstance(error, duckdb.OutOfMemoryException) or re.search(r"\S+ \w?i?B used\)", str(error))
+        if is_out_of_memory and not isinstance(error, duckdb.FatalException) and grant_more_memory():
+            raise MoreMemoryGranted("The warehouse needed more memory.", "Try again.") from None
+        if isinstance(error, _STORAGE_FAILURES):
+            remedy = "Check the disk's free space and the file's permissions. What was committed is safe."
+            raise WarehouseError(f"The warehouse failed: {error}", remedy) from None
         # The excerpt after LINE would show generated SQL, which the user never wrote.
         problem = " ".join(str(error).partition("\nLINE ")[0].split())
         raise QueryError(problem, "Correct the SQL.") from None

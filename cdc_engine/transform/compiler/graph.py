@@ -28,9 +28,19 @@ class Graph:
     """Facts add placeholders to dimensions and days to calendars. So dimensions, facts and whatever they
     need come first (`early`), and see neither; then come the calendars, and then everything else."""
 
-    def __init__(self, config: project.Project) -> None:
+    def __init__(self, config: project.Project, faults: list[ConfigError] | None = None) -> None:
+        """Given `faults`, a model whose SQL is bad goes there, and it and its dependants are left out."""
         self.config = config
-        self.definitions = {name: self._define(name, spec) for name, spec in config.models.items()}
+        self.definitions: dict[str, Definition] = {}
+        for name, spec in config.models.items():
+            try:
+                self.definitions[name] = self._define(name, spec)
+            except ConfigError as fault:
+                if faults is None:
+                    raise
+                faults.append(fault)
+        while orphans := [name for name, found in self.definitions.items() if found.needs - self.definitions.keys()]:
+            del self.definitions[orphans[0]]
         try:
             order = list(TopologicalSorter({n: sorted(d.needs) for n, d in self.definitions.items()}).static_order())
         except CycleError as cycle:

@@ -24,6 +24,10 @@ def parse(text: str, dialect: str) -> exp.Expr:
         raise QueryError("the SQL is nested too deeply", "Split it into several steps.") from None
     if len(trees) != 1:
         raise QueryError(f"expected one statement, and found {len(trees)}", "Write a single SELECT.")
+    # PostgreSQL's bare NUMERIC keeps every digit, where DuckDB's would keep three decimals.
+    for type_ in list(trees[0].find_all(exp.DataType)) if dialect == "postgres" else ():
+        if type_.is_type("decimal") and not type_.expressions:
+            type_.replace(exp.DataType.build("DECIMAL(38, 12)"))
     return trees[0]
 
 

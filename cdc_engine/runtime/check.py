@@ -1,0 +1,62 @@
+"""Finds everything that would stop a project, in one go, and changes nothing."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+from cdc_engine.changes import Position
+from cdc_engine.config.project import Project
+from cdc_engine.connector import Finding
+from cdc_engine.errors import CdcError, ConfigError
+from cdc_engine.runtime import sources
+from cdc_engine.runtime.status import Entry, Status
+from cdc_engine.staging import evolve
+from cdc_engine.staging.tables import StagedTable
+from cdc_engine.transform.compiler.binder import bind_models
+from cdc_engine.transform.compiler.graph import Graph
+from cdc_engine.transform.incremental.explain import explain
+from cdc_engine.warehouse.embedded import DuckDBWarehouse
+
+
+class Report(NamedTuple):
+    sources: dict[str, list[Finding]]
+    tables: dict[str, str]
+    """How each would be captured."""
+    models: list[Finding]
+    plans: dict[str, str]
+
+    @property
+    def passed(self) -> bool:
+        return not any(finding.is_error for findings in (*self.sources.values(), self.models) for finding in findings)
+
+
+def check(project: Project, status: Status) -> Report:
+    findings, tables = {}, []
+    for source in status["sources"]:
+        findings[source["name"]], found = _source(project, source, status["warehouse_id"] or "")
+        tables += found
+
+    faults: list[ConfigError] = []
+    plans = {}
+    try:
+        graph = Graph(project, faults)
+        # Where a source's tables are not all known, sound models would be blamed for that.
+        if project.sources.keys() == {table.source for table in tables}:
+            with closing(DuckDBWarehouse(None, project.timezone)) as scratch:
+                models, unbound = bind_models(graph, tables, scratch.session().describe)
+                faults += unbound.values()
+                plans = {model.target: explain(model) for model in models.values()}
+    except ConfigError as fault:
+        faults.append(fault)
+    captures = {table.target: str(table.schema.capture) for table in tables}
+    return Report(findings, captures, [Finding(fault.problem, fault.remedy) for fault in faults], plans)
+
+
+def _source(project: Project, source: Entry, owner: str) -> tuple[list[Finding], list[StagedTable]]:
+    name, findings = source["name"], list[Finding]()
+    try:
+        with closing(sources.connect(project, name, owner)) as connector:
+            findings, schemas = connector.check(source["position"] and Position(source["position"], source["server"]))
+        evolve.check_names(name, schemas)
+    except CdcError as error:
+        return [*findings, Finding(error.problem, error.remedy)], []
+    return findings, [evolve.new_table(name, schema) for schema in schemas]

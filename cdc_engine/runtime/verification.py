@@ -1,0 +1,66 @@
+"""What `verify` found."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+from cdc_engine.runtime.reading import Order
+from cdc_engine.staging.compare import Difference
+from cdc_engine.transform.records import Record
+
+Result = Literal["equal", "differs", "repaired", "refreshed", "failed", "waiting"]
+"""A table captured by comparison is expected to lag, so it is `refreshed` where another would differ."""
+
+
+class Compared(TypedDict):
+    name: str
+    result: Result
+    missing: int
+    extra: int
+    changed: int
+    rows: list[dict[str, Any]]
+    """The first that differ, each with its `difference` and its `key`."""
+
+
+class Verification(TypedDict):
+    equal: bool
+    """Whether nothing is left that differs."""
+    tables: list[Compared]
+    models: list[Compared]
+
+
+@dataclass
+class Verify:
+    """One request to verify, and what has been found so far."""
+
+    repair: bool
+    orders: Mapping[str, Order] = field(default_factory=dict)
+    models: Mapping[str, Difference] = field(default_factory=dict)
+    records: Mapping[str, Record] = field(default_factory=dict)
+
+    def result(self, star: str) -> Verification:
+        found: Result = "repaired" if self.repair else "differs"
+        tables = [
+            _compared(table.target, difference, found if table.schema.capture == "log" else "refreshed")
+            for order in self.orders.values()
+            for _, (table, _, difference) in sorted(order.outcomes.items())
+        ]
+        models = [_compared(f"{star}.{name}", difference, found) for name, difference in self.models.items()]
+        for record in self.records.values():
+            if record.state != "current":
+                models.append(_compared(f"{star}.{record.name}", None, found) | {"result": record.state})
+        equal = all(entry["result"] in ("equal", "repaired", "refreshed") for entry in tables + models)
+        return Verification(equal=equal, tables=tables, models=models)
+
+
+def _compared(name: str, difference: Difference | None, otherwise: Result) -> Compared:
+    missing, extra, changed, rows = difference or Difference(0, 0, 0, [])
+    return Compared(
+        name=name,
+        result=otherwise if rows else "equal",
+        missing=missing,
+        extra=extra,
+        changed=changed,
+        rows=[{"difference": word, "key": json.loads(key, parse_float=str)} for word, key in rows],
+    )
