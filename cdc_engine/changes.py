@@ -46,6 +46,27 @@ class TableSchema:
     notices: tuple[str, ...] = ()
     """Told to the user at each start."""
 
+    # The rest comes from the project's table options. Connectors leave it alone.
+    key_is_declared: bool = False
+    """The source does not enforce the key, so staging checks it."""
+    keeps_deleted: bool = False
+    """A row that a full read does not find stays."""
+    valid_time: str | None = None
+    """The column that says when a row became true."""
+    concealed: Mapping[str, str] = field(default_factory=dict)
+    """The names that are excluded or hashed, each with the id of the source's column, if it has one."""
+
+    @property
+    def namespace(self) -> str | None:
+        """What qualifies the name in the source. A connector that has such a thing gives it as `details["schema"]`."""
+        return self.details.get("schema")
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "TableSchema":
+        """The inverse of `asdict`, after a trip through JSON."""
+        columns = tuple(Column(**column) for column in data["columns"])
+        return cls(**{**data, "columns": columns, "key": tuple(data["key"]), "notices": tuple(data["notices"])})
+
 
 class Stray(NamedTuple):
     """A value that its column's type cannot hold. The row carries NULL in its place."""
@@ -60,6 +81,8 @@ class Rows:
     values: pa.Table
     """One column for each of the schema's, in its order."""
     strays: Sequence[Stray] = ()
+    misses: pa.Table | None = None
+    """In a full read of a table that `keeps_deleted`, the keys of the rows that `where` left out."""
 
 
 class Op(IntEnum):
@@ -73,6 +96,8 @@ class Op(IntEnum):
     """The new row of an update that changed the key. It directly follows the DELETE of the old row."""
     TRUNCATE = 4
     """Every row goes. The values are ignored."""
+    AMEND = 5
+    """An UPDATE if the key's row is staged, and otherwise nothing. Made by the table options, not by connectors."""
 
 
 @dataclass(frozen=True)

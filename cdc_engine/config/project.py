@@ -44,13 +44,35 @@ class Batch(Section):
 
 
 class Table(Section):
-    reserved = (
-        *("exclude", "hash", "where", "deletes", "valid_time", "key", "cursor", "window"),
-        *("files", "dated", "columns", "mode", "max_deleted", "archive", "audit"),
-    )
+    reserved = ("cursor", "window", "files", "dated", "columns", "mode", "max_deleted", "archive", "audit")
     capture: Literal["log", "compare"] | None = None
     every: Schedule = "1m"
     origin: str | None = Field(default=None, alias="from")
+    exclude: Columns = ()
+    hash: Columns = ()
+    where: str | None = Field(default=None, min_length=1)
+    deletes: Literal["apply", "ignore"] = "apply"
+    valid_time: str | None = Field(default=None, min_length=1)
+    key: Columns = ()
+
+    @property
+    def shapes(self) -> bool:
+        """Whether what is staged differs from what the connector reads."""
+        return any((self.exclude, self.hash, self.where, self.deletes == "ignore", self.valid_time, self.key))
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        excluded, hashed = ({name.lower() for name in names} for names in (self.exclude, self.hash))
+        for name in sorted(excluded & hashed):
+            raise BadKey(("hash",), f"`{name}` is excluded too", "Keep it in one of the two.")
+        if self.valid_time and self.valid_time.lower() in excluded | hashed:
+            problem = f"`{self.valid_time}` is excluded or hashed, and the history would show it"
+            raise BadKey(("valid_time",), problem, "Use another column, or stage this one as it is.")
+        return self
+
+
+def is_pattern(entry: str) -> bool:
+    return "*" in entry or "?" in entry
 
 
 class Source(Section):
@@ -72,12 +94,22 @@ class Source(Section):
 
     def schedule(self, table: str) -> str:
         """How often `table` is compared, if it is captured that way."""
-        given = (
-            options.every
-            for pattern, options in sorted(self.tables.items(), key=lambda item: "*" in item[0] or "?" in item[0])
-            if pattern == table or fnmatchcase(table, pattern.rpartition(".")[2].replace("[", "[[]"))
-        )
-        return next(given, Table().every)
+        return next((self.tables[entry].every for entry in self.entries(table)), Table().every)
+
+    def entries(self, table: str, namespace: str | None = None) -> list[str]:
+        """The entries of `tables` that cover a staged table: names, then patterns with a schema, then the rest."""
+
+        def covers(entry: str) -> bool:
+            if entry == table or self.tables[entry].origin:
+                return entry == table
+            if not is_pattern(entry):
+                return entry == f"{namespace}.{table}" if namespace else entry.endswith(f".{table}")
+            pattern = entry.replace("[", "[[]")
+            if namespace is None:
+                return fnmatchcase(table, pattern.rpartition(".")[2])
+            return fnmatchcase(table, pattern) or ("." in entry and fnmatchcase(f"{namespace}.{table}", pattern))
+
+        return sorted(filter(covers, self.tables), key=lambda e: (is_pattern(e), is_pattern(e) and "." not in e))
 
 
 class Reference(Section):
@@ -130,13 +162,13 @@ class Model(Section):
 
 
 class Project(Section):
-    reserved = ("hash_key",)
     name: Identifier
     warehouse: Path = Path("warehouse.duckdb")
     dialect: str = "duckdb"
     timezone: Timezone = "UTC"
     star: Identifier = Field("star", alias="schema")
     batch: Batch = Field(default_factory=Batch)
+    hash_key: SecretStr | None = None
     sources: dict[Identifier, Source] = Field(min_length=1)
     models: dict[Identifier, Model] = {}
 
@@ -183,6 +215,15 @@ class Project(Section):
                 problem = f"the schema name `{schema}` is taken by {taken[schema]}"
                 raise BadKey(path, problem, "Rename one of the two.")
             taken[schema] = f"`{'.'.join(path)}`"
+        return self
+
+    @model_validator(mode="after")
+    def _hashes_have_a_key(self) -> Self:
+        for name, source in self.sources.items():
+            for entry, options in source.tables.items():
+                if options.hash and not (self.hash_key and self.hash_key.get_secret_value()):
+                    remedy = "Add `hash_key: ${CDC_HASH_KEY}` at the top level, and set it to a long random secret."
+                    raise BadKey(("sources", name, "tables", entry, "hash"), "there is no `hash_key`", remedy)
         return self
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""Finds the connector for a source."""
+"""Finds the connector for a source, and puts the table options around it."""
 
 import re
 from importlib.metadata import entry_points
@@ -6,6 +6,8 @@ from importlib.metadata import entry_points
 from cdc_engine.config.project import Project
 from cdc_engine.connector import Connector, SourceSpec, TableRequest
 from cdc_engine.errors import ConfigError
+from cdc_engine.shaping.connector import ShapedConnector
+from cdc_engine.shaping.options import Options
 
 
 def connect(project: Project, source: str, owner: str) -> Connector:
@@ -28,4 +30,5 @@ def connect(project: Project, source: str, owner: str) -> Connector:
         source, url, tables, project.object_name(source), owner, batch.max_rows, batch.max_wait, config.publication
     )
     connector: Connector = available[scheme[1]].load()(spec)
-    return connector
+    # Even without options today, a table may have been staged with some.
+    return ShapedConnector(connector, Options(project, source))

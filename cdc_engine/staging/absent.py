@@ -12,6 +12,23 @@ class UnknownRow(Exception):
     """A change builds on a row that staging does not have, as after DDL that rewrote the keys."""
 
 
+def without_amends(session: Session, table: StagedTable, changes: str) -> str:
+    """`changes`, with each AMEND as an UPDATE where its row is there, and elsewhere as a DELETE, which does nothing."""
+    result, _ = session.scratch(f"""
+        SELECT * EXCLUDE (_cdc_era, _cdc_staged) REPLACE (CASE
+            WHEN _op <> {Op.AMEND} THEN _op
+            WHEN coalesce(
+                last_value(nullif(_op, {Op.AMEND}) IGNORE NULLS) OVER w <> {Op.DELETE}, _cdc_staged AND _cdc_era IS NULL
+            ) THEN {Op.UPDATE} ELSE {Op.DELETE} END AS _op
+        ) FROM (
+            SELECT *, max(CASE WHEN _op = {Op.TRUNCATE} THEN _seq END) OVER (ORDER BY _seq) AS _cdc_era,
+                EXISTS (FROM {table.live} AS l WHERE {same_key(table.key, "l", "c")}) AS _cdc_staged
+            FROM {changes} AS c
+        ) WINDOW w AS (PARTITION BY {listed(table.key)}, _cdc_era ORDER BY _seq)
+    """)
+    return result
+
+
 def filled(session: Session, table: StagedTable, changes: str, absences: str, ordinals: Collection[int]) -> str:
     """`changes`, with each absent value taken from the same row's last state that had one.
 
@@ -32,22 +49,26 @@ def filled(session: Session, table: StagedTable, changes: str, absences: str, or
         for n in holed
     )
     # A run is one key's states from an insert or a move on. A move continues the run that it left.
+    # What follows a delete starts a run too: a row that `where` left out may have changed unseen.
     donors, _ = session.scratch(f"""
         WITH RECURSIVE runs AS MATERIALIZED (
-            SELECT _seq, _op, max(CASE WHEN _op IN ({Op.INSERT}, {Op.MOVE}) THEN _seq END)
-                OVER (PARTITION BY {key} ORDER BY _seq) AS _run
-            FROM {states}
+            SELECT _seq, _op, max(_cdc_start) OVER (PARTITION BY {key} ORDER BY _seq) AS _run FROM (
+                SELECT *, CASE WHEN _op IN ({Op.INSERT}, {Op.MOVE})
+                    OR lag(_op, 1, {Op.DELETE}) OVER (PARTITION BY {key} ORDER BY _seq) = {Op.DELETE}
+                THEN _seq END AS _cdc_start FROM {states}
+            )
         ), moves AS MATERIALIZED (
             SELECT m._seq AS _run, d._run AS _left FROM runs AS m JOIN runs AS d ON d._seq = m._seq - 1
             WHERE m._op = {Op.MOVE}
         ), origins AS (
-            SELECT _run, _run AS _origin FROM runs WHERE _op = {Op.INSERT}
+            SELECT _run, _run AS _origin FROM runs WHERE _seq = _run AND _op <> {Op.MOVE}
             UNION ALL SELECT m._run, o._origin FROM moves AS m JOIN origins AS o ON o._run = m._left
         ), holes AS (SELECT _seq, {absent} FROM {absences} GROUP BY _seq)
-        SELECT _seq, {donor} FROM runs JOIN origins USING (_run) LEFT JOIN holes USING (_seq)
+        SELECT _seq, _op, {donor} FROM runs JOIN origins USING (_run) LEFT JOIN holes USING (_seq)
         WINDOW w AS (PARTITION BY _origin ORDER BY _seq)
     """)
-    if session.rows(f"SELECT 1 FROM {absences} ANTI JOIN {donors} USING (_seq) LIMIT 1"):
+    is_found = f"_op = {Op.DELETE} OR ({' AND '.join(f'_donor_{n} IS NOT NULL' for n in holed)})"
+    if session.rows(f"SELECT 1 FROM {absences} ANTI JOIN (FROM {donors} WHERE {is_found}) USING (_seq) LIMIT 1"):
         raise UnknownRow
     replaced = ", ".join(
         f"CASE WHEN d._donor_{n} <> c._seq AND c._op <> {Op.DELETE} THEN s{n}.{name} ELSE c.{name} END AS {name}"

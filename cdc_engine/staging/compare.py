@@ -21,17 +21,27 @@ class Difference(NamedTuple):
     """The first of those, each as one of these three words and its key in JSON."""
 
 
-def differences(table: StagedTable, rows: str, valid_from: int, position: str | None) -> str:
-    """Changes after which the table holds exactly `rows`."""
+def differences(table: StagedTable, rows: str, valid_from: int, position: str | None, misses: str) -> str:
+    """Changes after which the table holds exactly `rows`.
+
+    If it keeps deleted rows, then of those that `rows` lacks only the keys in `misses` go.
+    """
 
     def changes(op: Op, relation: str) -> str:
         return _as_changes(table, op, relation, valid_from, position)
 
+    if not table.schema.key and table.schema.keeps_deleted:
+        turn = f"row_number() OVER (PARTITION BY {', '.join(exact(table.columns))}) AS _turn"
+        read, staged = (f"(SELECT {listed(table.columns)}, {turn} FROM {source})" for source in (rows, table.live))
+        is_staged = f"{same_values(table.columns, 'c', 'l')} AND c._turn = l._turn"
+        return f"({changes(Op.INSERT, f'{read} AS c ANTI JOIN {staged} AS l ON {is_staged}')})"
     if not table.schema.key:
         # Equal rows cancel when a keyless table's changes are netted.
         return f"({changes(Op.DELETE, f'{table.live} AS c')} UNION ALL {changes(Op.INSERT, f'{rows} AS c')})"
     new = f"{rows} AS c ANTI JOIN {table.live} AS l ON {same_values(table.columns, 'c', 'l')}"
     gone = f"{table.live} AS c ANTI JOIN {rows} AS r ON {same_key(table.key, 'c', 'r')}"
+    if table.schema.keeps_deleted:
+        gone += f" SEMI JOIN {misses} AS m ON {same_key(table.key, 'c', 'm')}"
     return f"({changes(Op.UPDATE, new)} UNION ALL {changes(Op.DELETE, gone)})"
 
 

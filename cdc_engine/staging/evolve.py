@@ -45,7 +45,10 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
             session.run(f"ALTER TABLE {stored_table} {action}")
 
     def identity(column: Column) -> str:
-        return column.id if schema.id == table.schema.id and column.id else column.name
+        if schema.id == table.schema.id and column.id:
+            return column.id
+        # After the mark comes the fingerprint of the key that a column is hashed with.
+        return f"{column.name}#{column.id.partition('#')[2]}"
 
     before = {identity(old): (old, stored) for old, stored in zip(table.schema.columns, table.columns, strict=True)}
     columns, kept, added = [], {}, []
@@ -75,6 +78,7 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
         alter(f"ADD COLUMN {quote(column.name)} {column.type}")
 
     evolved = replace(table, schema=schema, columns=tuple(columns), dropped=tuple(dropped.values()))
+    evolved = replace(evolved, had_valid_time=table.retracts)
     if {kept[name].name if name in kept else None for name in table.schema.key} != set(schema.key):
         evolved = replace(evolved, key_since=now)
         if not schema.key:

@@ -28,6 +28,12 @@ def batch_at(session: Session, time: int) -> Batch:
     return batch_by_id(session, found)
 
 
+def retracted_since(table: StagedTable, batch_id: int) -> str:
+    """A condition that a version was retracted by a later batch than this one."""
+    then = f"SELECT coalesce(max(recorded_at), '-infinity') FROM _cdc.batches WHERE batch_id <= {batch_id}"
+    return f"_recorded_to > ({then})" if table.retracts else "FALSE"
+
+
 def history_known_at(table: StagedTable, known: Batch | None) -> str:
     """The history table as it stood once batch `known` had committed."""
     if known is None:

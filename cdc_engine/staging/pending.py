@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cdc_engine.changes import Op, TableChanges
 from cdc_engine.sql import timestamp
-from cdc_engine.staging import absent, compare, keyless, versions
+from cdc_engine.staging import absent, business_time, compare, declared_keys, keyless, versions
 from cdc_engine.staging.intake import Intake, Spool
 from cdc_engine.staging.ledger import Batch, Tally
 from cdc_engine.staging.tables import StagedTable
@@ -25,6 +25,7 @@ class PendingChanges:
         """By valid time, the sequence number and position of the transaction's last TRUNCATE."""
         self._row_changes = 0
         self._only_inserts = True
+        self._has_amends = False
 
     @property
     def table(self) -> StagedTable:
@@ -57,13 +58,19 @@ class PendingChanges:
             self._truncations[int(valid_from[row])] = (int(seq[row]), position)
         self._row_changes += len(seq) - len(truncations)
         self._only_inserts &= bool((changes.ops == Op.INSERT).all())
+        self._has_amends |= bool((changes.ops == Op.AMEND).any())
 
     def apply(self, batch: Batch) -> Tally:
         session = self._session
         with self._intake.typed(batch) as changes:
+            if self._has_amends:
+                changes = absent.without_amends(session, self.table, changes)
             if self._absences:
                 with self._absences.drain() as absences:
                     changes = absent.filled(session, self.table, changes, absences, self._absent_ordinals)
+            if self.table.schema.key_is_declared and not declared_keys.holds(session, self.table, changes):
+                # Reading the table again tells a passing duplicate from one that stays.
+                raise absent.UnknownRow
             if not self._truncations:
                 applied = apply_changes(session, self.table, changes, batch, only_inserts=self._only_inserts)
                 return Tally(self._row_changes, applied)
@@ -90,4 +97,6 @@ def apply_changes(
 ) -> int:
     if not table.schema.key:
         changes = (keyless.numbered if only_inserts else keyless.identified)(session, table, changes)
+    if table.retracts:
+        return business_time.apply(session, table, changes, batch)
     return versions.apply(session, table, changes, batch, only_inserts=only_inserts)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cdc_engine.sql import literal, typed
-from cdc_engine.staging import compare, evolve, ledger, reads, tables, versions
+from cdc_engine.staging import business_time, compare, evolve, ledger, reads, tables, versions
 from cdc_engine.staging.compare import Difference
 from cdc_engine.staging.ledger import UNPUBLISHED, Batch, Tally
 from cdc_engine.staging.pending import apply_changes
@@ -29,6 +29,10 @@ def first_load(session: Session, copy: StagedTable, occasion: Occasion) -> Outco
     table = replace(
         copy, first_load=FirstLoad(*occasion.batch, occasion.offset), state="live", known_until=occasion.now
     )
+    if table.schema.keeps_deleted:
+        session.run(f"DELETE FROM {copy.ended}")
+    if table.retracts:
+        business_time.date_first_load(session, table)
     tables.publish(session, table, replace=False)
     _claim_strays(session, table, occasion.batch)
     reads.end(session, copy, keep_rows=True)
@@ -46,11 +50,13 @@ def correct(session: Session, before: StagedTable, copy: StagedTable, occasion: 
     elif apply and table.schema.key:
         ended = versions.end_superseded(session, table, batch)
     rows = f"(SELECT {typed(table.columns)} FROM {copy.live})"
-    changes, _ = session.scratch(compare.differences(table, rows, now, offset))
+    changes, _ = session.scratch(compare.differences(table, rows, now, offset, copy.ended))
     difference = compare.summarise(session, table, changes)
     applied = 0
     if apply:
-        applied = ended + apply_changes(session, table, changes, batch)
+        # Versions under the old key cannot be matched and cut short, so those under the new one start now.
+        dated = table if table.key_since != now else replace(table, schema=replace(table.schema, valid_time=None))
+        applied = ended + apply_changes(session, dated, changes, batch)
         _claim_strays(session, table, batch)
         if before.state != "live":
             ledger.record_gap(session, batch, table.target, before.known_until, now, "the log did not cover the table")

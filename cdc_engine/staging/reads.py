@@ -3,6 +3,9 @@
 Meanwhile the log's changes to the table are set aside, in the transactions that move the checkpoint.
 Replayed over the copy, they bring it to the checkpoint exactly: a row that did not change was read
 once, whenever its part was, and for a row that did change the log has the last word.
+
+Where deleted rows are kept, the copy's ended table collects the keys that went for another reason
+than a delete: a `where` that they miss, or a change of key.
 """
 
 import json
@@ -16,7 +19,7 @@ import pyarrow.compute as pc
 
 from cdc_engine.changes import Op, Position, Rows, Stray, TableChanges, TableSchema
 from cdc_engine.connector import Division
-from cdc_engine.sql import BEGINNING, literal
+from cdc_engine.sql import BEGINNING, listed, literal, quote
 from cdc_engine.staging import evolve, tables, versions
 from cdc_engine.staging.absent import UnknownRow
 from cdc_engine.staging.intake import Intake
@@ -58,12 +61,13 @@ def remainder(session: Session, copy: StagedTable, division: Division) -> Remain
         if numbers >= set(range(min(parts for _, parts, *_ in done))):
             return Remainder([], rows)
         # Without a key, the log cannot tell which of the rows read at different instants it has overtaken.
-        if copy.schema.key and all(layout == division.layout for _, _, layout, _ in done):
+        is_keyed = copy.schema.key and not copy.schema.key_is_declared
+        if is_keyed and all(layout == division.layout for _, _, layout, _ in done):
             return Remainder(sorted(set(range(division.parts)) - numbers), rows)
     if done:
         with session.transaction():
             session.run(f"DELETE FROM _cdc.read_parts WHERE {_own(copy)}")
-            session.run(f"DELETE FROM {copy.live}")
+            session.run(f"DELETE FROM {copy.live}; DELETE FROM {copy.ended}")
     return Remainder(list(range(division.parts)), 0)
 
 
@@ -86,6 +90,8 @@ def store_part(
                     rows if copy.schema.key else f"(SELECT *, {first_id} + row_number() OVER () AS _row_id FROM {rows})"
                 )
                 versions.add_first(session, intake.table, keyed)
+            if chunk.misses and copy.spare:
+                _add_misses(session, intake.table, chunk.misses)
         offset = position.offset if position else None
         row = (copy.target, part, division.parts, division.layout, offset, intake.count)
         session.run(f"INSERT INTO _cdc.read_parts VALUES ({', '.join(map(literal, row))})")
@@ -128,17 +134,36 @@ def replay(session: Session, copy: StagedTable) -> StagedTable:
         if is_mixed and any((mask & (changes.ops == Op.MOVE)).any() for mask in changes.absent.values()):
             raise UnknownRow
         pending.add(changes, np.array([BEGINNING]), pa.nulls(1, pa.string()))
+    pending.widen()
+    if keeps_misses := copy.schema.keeps_deleted and copy.schema.key and copy.spare:
+        for changes in _set_aside_since(session, copy, ""):
+            _add_misses(session, pending.table, changes.rows.values.filter(changes.ops == Op.DELETE))
     if not pending:
         return copy
-    pending.widen()
     # A row that moved between two parts' instants is there twice, and so is one that the log then inserts.
     if is_mixed:
         versions.end_superseded(session, pending.table, UNPUBLISHED)
     pending.apply(UNPUBLISHED)
     if is_mixed:
         versions.end_superseded(session, pending.table, UNPUBLISHED)
-    session.run(f"DELETE FROM {copy.ended}")
+    if not keeps_misses:
+        session.run(f"DELETE FROM {copy.ended}")
     return pending.table
+
+
+def _add_misses(session: Session, copy: StagedTable, keys: pa.Table) -> None:
+    # The key's type need not hold a key that was never staged, and rounding it would name another row.
+    given = [f"TRY_CAST({quote(column.name)} AS {column.type})" for column in copy.key]
+    unrounded = [
+        f"TRY_CAST({quote(column.name)} AS DOUBLE) = CAST({cast} AS DOUBLE)"
+        for column, cast in zip(copy.key, given, strict=True)
+        if column.type.startswith("DECIMAL")
+    ]
+    with session.expose(keys) as name:
+        session.run(f"""
+            INSERT INTO {copy.ended} ({listed(copy.key)})
+            SELECT {", ".join(given)} FROM {name} WHERE {" AND ".join(unrounded) or "TRUE"}
+        """)
 
 
 def _set_aside_since(session: Session, copy: StagedTable, offset: str) -> Iterator[TableChanges]:

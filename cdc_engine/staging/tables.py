@@ -58,6 +58,12 @@ class StagedTable:
     first_load: FirstLoad | None = None
     spare: bool = False
     """Whether this is a second copy, into which the table is being read again."""
+    had_valid_time: bool = False
+
+    @property
+    def retracts(self) -> bool:
+        """Whether valid times may be out of order. Once they were, the versions can lie in the future for good."""
+        return self.state != "loading" and (self.had_valid_time or self.schema.valid_time is not None)
 
     @property
     def name(self) -> str:
@@ -168,8 +174,7 @@ def parse(definition: str) -> StagedTable:
         return tuple(Column(**item) for item in items)
 
     table = json.loads(definition)
-    schema = table["schema"]
-    schema.update(columns=columns(schema["columns"]), key=tuple(schema["key"]), notices=tuple(schema["notices"]))
-    table.update(schema=TableSchema(**schema), columns=columns(table["columns"]), dropped=columns(table["dropped"]))
+    schema = TableSchema.from_json(table["schema"])
+    table.update(schema=schema, columns=columns(table["columns"]), dropped=columns(table["dropped"]))
     table.update(first_load=table["first_load"] and FirstLoad(*table["first_load"]))
     return StagedTable(**table)

@@ -1,11 +1,12 @@
-"""Turns a table's changes into versions. All history is written here.
+"""Turns a table's changes into versions, where valid time only moves on. For the rest see `business_time`.
 
 `changes` is a relation of the table's keyed columns and `_seq` (source order, from 0), `_op`,
 `_valid_from` (one distinct time per transaction) and `_position`.
 """
 
 from cdc_engine.changes import Op
-from cdc_engine.sql import BEGINNING, listed, same_as_previous, same_key, timestamp
+from cdc_engine.sql import BEGINNING, listed, refs, same_as_previous, same_key, timestamp
+from cdc_engine.staging.business_time import closing
 from cdc_engine.staging.ledger import UNPUBLISHED, Batch
 from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
 from cdc_engine.warehouse.adapter import Session
@@ -32,15 +33,18 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch, *, o
     # A key that is only inserted needs no ordering and no comparison, and most keys are such.
     revised, _ = session.scratch(f"SELECT DISTINCT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT}")
     steps, _ = session.scratch(_steps(table, changes, revised, batch))
+    is_stored = f"{same_key(key, 'l', 's')} AND s._seq = {_STORED}"
+    # The columns that only the history still has are not among the steps, and must move with their version.
+    ending = f"{steps} AS s"
+    if table.dropped:
+        ending += f" LEFT JOIN {table.live} AS l ON {is_stored} AND l._valid_from = s._valid_from"
+    values = refs(table.keyed_columns + OPENING, "s") + refs(table.dropped, "l")
     session.run(f"""
-        DELETE FROM {table.live} AS l USING {steps} AS s
-        WHERE {same_key(key, "l", "s")} AND s._seq = {_STORED} AND s._valid_to IS NOT NULL
+        INSERT INTO {table.ended} ({listed(table.keyed_columns + OPENING + table.dropped + CLOSING)})
+        SELECT {", ".join(values)}, _valid_to, NULL, {batch.id} FROM {ending} WHERE _exists AND _valid_to IS NOT NULL
     """)
+    session.run(f"DELETE FROM {table.live} AS l USING {steps} AS s WHERE {is_stored} AND s._valid_to IS NOT NULL")
     version = f"{columns}, {listed(OPENING)}"
-    session.run(f"""
-        INSERT INTO {table.ended} ({version}, {listed(CLOSING)})
-        SELECT {version}, _valid_to, NULL, {batch.id} FROM {steps} WHERE _exists AND _valid_to IS NOT NULL
-    """)
     applied = session.run(f"{add_new_keys} ANTI JOIN {revised} AS r ON {same_key(key, 'c', 'r')}")
     session.run(f"""
         {_into_live(table)} SELECT {version} FROM {steps} WHERE _exists AND _valid_to IS NULL AND _seq <> {_STORED}
@@ -50,17 +54,13 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch, *, o
 
 def end_all(session: Session, table: StagedTable, valid_to: int, batch: Batch) -> int:
     """End every live version without looking at the key, for when the key itself has changed."""
-    version = listed(table.keyed_columns + OPENING)
-    session.run(f"""
-        INSERT INTO {table.ended} ({version}, {listed(CLOSING)})
-        SELECT {version}, {timestamp(valid_to)}, NULL, {batch.id} FROM {table.live}
-    """)
+    session.run(f"INSERT INTO {table.ended} BY NAME SELECT *, {closing(timestamp(valid_to), batch)} FROM {table.live}")
     return session.run(f"DELETE FROM {table.live}")
 
 
 def end_superseded(session: Session, table: StagedTable, batch: Batch) -> int:
     """Leave one live version per key. A log that missed a change, as of DDL, can insert a key a second time."""
-    key, version = listed(table.key), listed(table.keyed_columns + OPENING)
+    key, version = listed(table.key), listed(table.keyed_columns + table.dropped + OPENING)
     twins, count = session.scratch(f"""
         SELECT {version}, lead(_valid_from) OVER (PARTITION BY {key} ORDER BY _valid_from) AS _valid_to
         FROM {table.live} AS l
@@ -74,7 +74,8 @@ def end_superseded(session: Session, table: StagedTable, batch: Batch) -> int:
         INSERT INTO {table.ended} ({version}, {listed(CLOSING)})
         SELECT {version}, _valid_to, NULL, {batch.id} FROM {twins} WHERE _valid_to > _valid_from
     """)
-    return count - session.run(f"{_into_live(table)} SELECT {version} FROM {twins} WHERE _valid_to IS NULL")
+    latest = f"SELECT {version} FROM {twins} WHERE _valid_to IS NULL"
+    return count - session.run(f"INSERT INTO {table.live} ({version}) {latest}")
 
 
 def _steps(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cdc_engine.changes import ChangeBatch, Position, TableSchema
-from cdc_engine.staging import ledger, publish, reads, tables
+from cdc_engine.staging import concealed, declared_keys, ledger, publish, reads, tables
 from cdc_engine.staging.absent import UnknownRow
 from cdc_engine.staging.intake import Spool
 from cdc_engine.staging.ledger import Batch, Tally
@@ -71,7 +71,8 @@ class SourceWriter:
         """
         with self._batch():
             for schema in (schema for schema in schemas if schema.name not in self.copies):
-                staged = self.tables.get(schema.name)
+                if staged := self.tables.get(schema.name):
+                    concealed.check(staged, schema)
                 if staged and not self.is_live(schema) and (staged.state == "retired" or staged.follows_log):
                     self._suspend([schema.name], "stale")
                 self.copies[schema.name] = reads.begin(self._session, self._source, schema, is_first=not staged)
@@ -95,6 +96,10 @@ class SourceWriter:
         is only compared.
         """
         session, position = self._session, self.checkpoint.position
+        for copy in copies:
+            if copy.schema.key_is_declared and (fault := declared_keys.fault(session, copy)):
+                self.abandon_reads([copy.name])
+                raise fault
         earlier = (self.tables[copy.name].known_until for copy in copies if copy.name in self.tables)
         now = max(source_time, max([self._clock, *earlier]) + 1)
         outcomes, tallies = [], {}

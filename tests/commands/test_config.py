@@ -40,6 +40,13 @@ def test_a_table_has_the_schedule_of_its_own_entry_before_that_of_a_pattern(load
     assert [source.schedule(table) for table in ("t", "u", "other", "a[1]")] == ["5s", "1h", "2h", "6s"]
 
 
+def test_an_entry_covers_only_the_tables_of_its_schema_and_one_with_from_only_its_name(load):
+    source = load(BASE.replace("[t]", '{"*": , "a.*": , "b.*": , a.t: , v: {from: c.t}}')).sources["shop"]
+    assert source.entries("t", "a") == ["a.t", "a.*", "*"]
+    assert source.entries("t", "b") == source.entries("u", "b") == ["b.*", "*"]
+    assert source.entries("v", "c") == ["v", "*"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -54,11 +61,16 @@ def test_a_table_has_the_schedule_of_its_own_entry_before_that_of_a_pattern(load
         (BASE + "warehouse: postgresql://u:hunter2@localhost/db", "line 6: warehouse: this version supports only"),
         (BASE + "warehouse: ~nobody_at_all/w.duckdb", "line 6: warehouse"),
         (BASE + "warehouse: shop.duckdb", "taken by the warehouse file"),
-        (BASE + "hash_key: hunter2", "line 6: hash_key: this version does not support"),
+        (BASE + "hash_key: [hunter2]", "line 6: hash_key: expected"),
+        (BASE.replace("[t]", "{t: {hash: a}}"), "line 5: .*hash: there is no `hash_key`"),
+        (BASE.replace("[t]", "{t: {hash: a}}") + "hash_key: ''", "line 5: .*hash: there is no `hash_key`"),
+        (BASE.replace("[t]", "{t: {hash: a, exclude: A}}") + "hash_key: hunter2", "line 5: .*`a` is excluded too"),
+        (BASE.replace("[t]", "{t: {valid_time: a, exclude: a}}"), "line 5: .*valid_time: `a` is excluded"),
+        (BASE.replace("[t]", "{t: {deletes: keep}}"), "line 5: .*deletes: expected 'apply' or 'ignore'"),
         (BASE + "models: {m: {kind: fact}}", "line 6: models.m.key: a fact needs a key"),
         (BASE + "models: {m: {kind: view}}", "m.sql"),
         (BASE + "x: &x [*x]", "refers to itself"),
-        (BASE.replace("[t]", "{t: {exclude: [a]}}"), "line 5: .*exclude: this version does not support"),
+        (BASE.replace("[t]", "{t: {cursor: a}}"), "line 5: .*cursor: this version does not support"),
         (BASE.replace("[t]", "{t: {capture: trigger}}"), "line 5: .*capture: expected 'log' or 'compare'"),
         (BASE.replace("[t]", "{t: {every: often}}"), "line 5: .*every: expected a duration"),
         (BASE.replace("[t]", "*"), "line 5: not valid YAML"),

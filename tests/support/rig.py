@@ -48,14 +48,16 @@ class Rig:
     def close(self):
         self.warehouse.close()
 
-    def load(self, source, contents, time):
-        """A full read. `contents` has the rows for each table's schema, as (schema, rows) pairs."""
+    def load(self, source, contents, time, meanwhile=()):
+        """A full read of `contents`, which are (schema, rows) pairs. The log brings the transactions of `meanwhile`."""
         writer = self.writers[source]
         writer.begin_reads([schema for schema, _ in contents], POSITION)
         copies = [
             reads.store_part(self.session, writer.copies[s.name], Division(1, "", None), 0, POSITION, [_rows(s, rows)])
             for s, rows in contents
         ]
+        if meanwhile:
+            self.write(source, meanwhile)
         writer.finish_reads(copies, time)
 
     def write(self, source, transactions):
@@ -67,7 +69,7 @@ class Rig:
         changes = {}
         for name, entries in by_table.items():
             rows, ops, numbers = zip(*entries, strict=True)
-            values = _rows(writer.tables[name].schema, rows)
+            values = _rows((writer.tables | writer.copies)[name].schema, rows)
             changes[name] = TableChanges(values, np.array(ops, np.int8), np.array(numbers, np.int64))
         times = [transaction.time for transaction in transactions]
         positions = pa.array(map(str, times), pa.string())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cdc_engine.sql import exact, listed, union_all
-from cdc_engine.staging.tables import CLOSING
+from cdc_engine.staging.past import retracted_since
 from cdc_engine.transform.compiler.expressions import AT
 from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.relations import Scan
@@ -18,13 +18,20 @@ def staged_delta(input_: Input, since: int) -> str:
     """The net change of a staged table, or of its history, after batch `since`."""
     table, columns = input_.staged, listed(input_.columns)
     assert table is not None
-    ended = f"_batch_id <= {since} AND _closed_batch_id > {since}"
+    closed, retracted = f"_closed_batch_id > {since}", retracted_since(table, since)
     if input_.has_timeline:
+        ended = f"_batch_id <= {since} AND ({closed} OR (_closed_batch_id IS NULL AND {retracted}))"
         came = f"SELECT {columns}, 1 AS {SIGN} FROM {table.live} WHERE _batch_id > {since}"
         return union_all([came, f"SELECT {columns}, -1 FROM {table.ended} WHERE {ended}"])
-    came = f"SELECT *, 1 AS {SIGN} FROM {table.history} WHERE _batch_id > {since} OR _closed_batch_id > {since}"
-    still_open = ", ".join(f"NULL AS {column.name}" for column in CLOSING)
-    return union_all([came, f"SELECT * REPLACE ({still_open}), -1 FROM {table.history} WHERE {ended}"])
+    came = f"SELECT *, 1 AS {SIGN} FROM {table.history} WHERE _batch_id > {since} OR {closed} OR {retracted}"
+    went = f"""
+        SELECT * REPLACE (
+            CASE WHEN _closed_batch_id <= {since} THEN _valid_to END AS _valid_to,
+            CASE WHEN _closed_batch_id <= {since} THEN _closed_batch_id END AS _closed_batch_id,
+            NULL AS _recorded_to
+        ), -1 FROM {table.history} WHERE _batch_id <= {since} AND ({closed} OR {retracted})
+    """
+    return union_all([came, went])
 
 
 class BeforeAndAfter:

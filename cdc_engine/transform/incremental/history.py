@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from cdc_engine.changes import Column
 from cdc_engine.sql import exact, listed, same_key, timestamp, union_all
+from cdc_engine.staging.past import retracted_since
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform.compiler.expressions import AT
 from cdc_engine.transform.compiler.inputs import Input
@@ -19,7 +20,7 @@ def earliest_change(session: Session, tables: Iterable[StagedTable], since: int)
         for table in tables
         for query in (
             f"SELECT min(_valid_from) FROM {table.live} WHERE _batch_id > {since}",
-            f"SELECT min(_valid_from) FROM {table.ended} WHERE _batch_id > {since}",
+            f"SELECT min(_valid_from) FROM {table.ended} WHERE _batch_id > {since} OR {retracted_since(table, since)}",
             f"SELECT min(_valid_to) FROM {table.ended} WHERE _closed_batch_id > {since}",
         )
     ]

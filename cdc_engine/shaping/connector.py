@@ -1,0 +1,133 @@
+"""The connector protocol around a real connector, with the table options applied to all that passes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from cdc_engine.changes import ChangeBatch, Position, Rows, TableSchema
+from cdc_engine.connector import Anchor, Connector, Division, Finding, Snapshot, Stream
+from cdc_engine.errors import ConfigError
+from cdc_engine.shaping.condition import Undecided
+from cdc_engine.shaping.options import Options, unshaped
+from cdc_engine.shaping.shape import Shape
+
+
+class ShapedConnector:
+    def __init__(self, inner: Connector, options: Options) -> None:
+        self._inner, self._options = inner, options
+
+    def describe(self) -> list[TableSchema]:
+        problems, tables = self._shaped(self._inner.describe())
+        if problems:
+            raise ConfigError(problems[0].problem, problems[0].remedy)
+        return tables
+
+    def check(self, position: Position | None) -> tuple[list[Finding], list[TableSchema]]:
+        findings, raw = self._inner.check(position)
+        problems, tables = self._shaped(raw)
+        return findings + problems, tables
+
+    def can_resume(self, position: Position) -> bool:
+        return self._inner.can_resume(position)
+
+    def prepare(self, tables: Sequence[TableSchema], position: Position | None) -> None:
+        self._inner.prepare([unshaped(table) for table in tables], position)
+
+    @contextmanager
+    def snapshot(self, tables: Sequence[TableSchema], anchor: Anchor) -> Iterator[Snapshot]:
+        shapes, outdated = self._shapes(tables)
+        assert not outdated, "only tables that were just described are read"
+        with self._inner.snapshot([unshaped(table) for table in tables], anchor) as snapshot:
+            yield _ShapedSnapshot(snapshot, shapes) if shapes else snapshot
+
+    def mark(self) -> Position:
+        return self._inner.mark()
+
+    @contextmanager
+    def stream(self, tables: Sequence[TableSchema], start: Position, until: Position | None) -> Iterator[Stream]:
+        # A table staged under other options takes no more changes: they would bring in what is now hidden.
+        shapes, outdated = self._shapes(tables)
+        followed = [unshaped(table) for table in tables if table.name not in outdated]
+        with self._inner.stream(followed, start, until) as stream:
+            yield _ShapedStream(stream, shapes, outdated) if shapes or outdated else stream
+
+    def backlog(self, position: Position) -> tuple[int, int | None]:
+        return self._inner.backlog(position)
+
+    def teardown(self, position: Position | None) -> list[str]:
+        return self._inner.teardown(position)
+
+    def cancel(self) -> None:
+        self._inner.cancel()
+
+    def close(self) -> None:
+        self._inner.close()
+        self._options.close()
+
+    def _shaped(self, tables: Sequence[TableSchema]) -> tuple[list[Finding], list[TableSchema]]:
+        findings, shaped = list(self._options.unmatched(tables)), []
+        for table in tables:
+            shape, problems = self._options.fit(table)
+            findings += problems
+            if not problems:
+                shaped.append(shape.schema if shape else table)
+        return findings, shaped
+
+    def _shapes(self, tables: Sequence[TableSchema]) -> tuple[dict[str, Shape], set[str]]:
+        """The shapes of those tables that have one, and the tables that today's options would shape otherwise."""
+        shapes, outdated = {}, set()
+        for table in tables:
+            raw = unshaped(table)
+            shape, problems = self._options.fit(raw)
+            if problems or table != (shape.schema if shape else raw):
+                outdated.add(table.name)
+            elif shape:
+                shapes[table.name] = shape
+        return shapes, outdated
+
+
+class _ShapedSnapshot:
+    def __init__(self, inner: Snapshot, shapes: Mapping[str, Shape]) -> None:
+        self._inner, self._shapes = inner, shapes
+        self.position, self.source_time = inner.position, inner.source_time
+
+    def divide(self, table: TableSchema) -> Division:
+        return self._inner.divide(unshaped(table))
+
+    def read(self, table: TableSchema, part: int) -> Iterator[Rows]:
+        shape = self._shapes.get(table.name)
+        for rows in self._inner.read(unshaped(table), part):
+            yield shape.rows(rows) if shape else rows
+
+
+class _ShapedStream:
+    def __init__(self, inner: Stream, shapes: Mapping[str, Shape], outdated: set[str]) -> None:
+        self._inner, self._shapes = inner, shapes
+        self._lost, self._reported = outdated, set[str]()
+
+    @property
+    def finished(self) -> bool:
+        return self._inner.finished
+
+    def read(self) -> ChangeBatch | None:
+        if not (batch := self._inner.read()):
+            return None
+        tables = {}
+        for name, changes in batch.tables.items():
+            if name in self._lost:
+                continue
+            try:
+                shaped = self._shapes[name].changes(changes) if name in self._shapes else changes
+            except Undecided:
+                self._lost.add(name)
+                continue
+            if len(shaped.ops):
+                tables[name] = shaped
+        lost, self._reported = self._lost - self._reported, set(self._lost)
+        return replace(batch, tables=tables, lost=batch.lost | lost)
+
+    def keep_alive(self) -> None:
+        self._inner.keep_alive()
+
+    def acknowledge(self, position: Position) -> None:
+        self._inner.acknowledge(position)

@@ -1,0 +1,148 @@
+"""Fits a source's table options to its tables: a `Shape` for each, or all the reasons why not."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+
+from cdc_engine.changes import Column, TableSchema
+from cdc_engine.config.project import Project, Table, is_pattern
+from cdc_engine.connector import Finding
+from cdc_engine.errors import QueryError, suggest
+from cdc_engine.shaping.condition import Condition
+from cdc_engine.shaping.hashing import Hasher
+from cdc_engine.shaping.shape import Shape
+from cdc_engine.shaping.workbench import Workbench
+
+_RAW = "unshaped"
+_NO_OPTIONS = Table.model_construct()
+_TIMES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ")
+
+
+def unshaped(schema: TableSchema) -> TableSchema:
+    """The table as its connector described it."""
+    return TableSchema.from_json(schema.details[_RAW]) if _RAW in schema.details else schema
+
+
+class Options:
+    def __init__(self, project: Project, source: str) -> None:
+        self._project, self._source, self._config = project, source, project.sources[source]
+        self._hasher = Hasher(project.hash_key.get_secret_value() if project.hash_key else "")
+        self._workbench = Workbench(project.timezone)
+        self._is_plain = not any(options.shapes for options in self._config.tables.values())
+
+    def fit(self, raw: TableSchema) -> tuple[Shape | None, list[Finding]]:
+        """No shape for a table that needs none, or for one with problems."""
+        entries = [] if self._is_plain else self._config.entries(raw.name, raw.namespace)
+        options = self._config.tables[entries[0]] if entries else _NO_OPTIONS
+        notices = tuple(self._overridden(raw, options, entries[1:]))
+        if not (options.shapes or notices):
+            return None, []
+        target = f"{self._source}.{raw.name}"
+        problems = list(_problems(target, raw, options, is_pattern(entries[0])))
+        condition = None
+        if options.where:
+            try:
+                condition = Condition(target, options.where, self._project.dialect, raw.columns, self._workbench)
+            except QueryError as error:
+                problems.append(Finding(f"The `where` of {target} is refused: {error.problem}.", error.remedy))
+        if problems:
+            return None, problems
+        schema = replace(self._schema(raw, options, condition), notices=raw.notices + notices)
+        return Shape(raw, schema, _named(raw, options.hash), self._hasher, condition), []
+
+    def unmatched(self, tables: Sequence[TableSchema]) -> Iterator[Finding]:
+        """The columns under a pattern that none of its tables has."""
+        for entry, options in self._config.tables.items():
+            if not (is_pattern(entry) and options.shapes):
+                continue
+            own = [table for table in tables if entry in self._config.entries(table.name, table.namespace)]
+            known = [column.name for table in own for column in table.columns]
+            yield from _missing(f"{self._source}.{entry}", _where_present(options), known) if own else ()
+
+    def close(self) -> None:
+        self._hasher.close()
+        self._workbench.close()
+
+    def _schema(self, raw: TableSchema, options: Table, condition: Condition | None) -> TableSchema:
+        excluded, hashed = _named(raw, options.exclude), _named(raw, options.hash)
+        # Under an id of its own, a hashed column is never taken for the one that held other values.
+        columns = tuple(
+            Column(c.name, "VARCHAR", f"{c.id or c.name}#{self._hasher.fingerprint}") if c in hashed else c
+            for c in raw.columns
+            if c not in excluded
+        )
+        key = _key(raw, options)
+        details = {_RAW: json.loads(json.dumps(asdict(raw)))}
+        if condition:
+            # Only a digest, because the condition may spell out a value of an excluded column.
+            details["where"] = hashlib.sha256(f"{self._project.timezone} {condition.sql}".encode()).hexdigest()
+        found = {column.name.lower(): column for column in excluded + hashed}
+        concealed = (found.get(name.lower(), Column(name, "")) for name in options.exclude + options.hash)
+        return replace(
+            raw,
+            columns=columns,
+            key=key,
+            details=details,
+            key_is_declared=set(key) != set(raw.key),
+            keeps_deleted=options.deletes == "ignore",
+            valid_time=next((column.name for column in _named(raw, [options.valid_time or ""])), None),
+            concealed={column.name: column.id for column in concealed},
+        )
+
+    def _overridden(self, raw: TableSchema, options: Table, others: Sequence[str]) -> Iterator[str]:
+        hidden = _named(raw, options.exclude + options.hash)
+        for entry in others:
+            other = self._config.tables[entry]
+            if shown := [c.name for c in _named(raw, other.exclude + other.hash) if c not in hidden]:
+                yield (
+                    f"{self._source}.{raw.name} takes its options from another entry than `{entry}`, so these are "
+                    f"staged as they are: {', '.join(shown)}"
+                )
+
+
+def _problems(target: str, raw: TableSchema, options: Table, by_pattern: bool) -> Iterator[Finding]:
+    required = {"key": options.key} | ({} if by_pattern else _where_present(options))
+    yield from _missing(target, required, [column.name for column in raw.columns])
+    excluded, key = _named(raw, options.exclude), _key(raw, options)
+    for column in excluded:
+        if column.name in key:
+            remedy = "Hash it instead, which keeps the rows apart."
+            yield Finding(f"`exclude` of {target} names {column.name}, which is part of its key.", remedy)
+    if len(excluded) == len(raw.columns):
+        yield Finding(f"`exclude` of {target} leaves no column.", "Leave the table out of `tables`.")
+    for column in _named(raw, [options.valid_time or ""]):
+        if column.type not in _TIMES:
+            problem = f"`valid_time` of {target} names {column.name}, which is {column.type}."
+            yield Finding(problem, "Name a date or timestamp column.")
+    # Of an old row, the log has only the key. So it shows neither a change of other columns, nor which row matched.
+    is_followed = set(key) == set(raw.key) or (set(key) < set(raw.key) and not options.where)
+    if raw.capture == "log" and raw.key and not is_followed:
+        yield Finding(
+            f"The log tells the rows of {target} apart by ({', '.join(raw.key)}), so it cannot follow "
+            f"`key` ({', '.join(key)}).",
+            "Remove `key`, or add `capture: compare`.",
+        )
+
+
+def _where_present(options: Table) -> dict[str, tuple[str, ...]]:
+    """The options that, under a pattern, apply to the tables that have the column."""
+    valid_time = (options.valid_time,) if options.valid_time else ()
+    return {"exclude": options.exclude, "hash": options.hash, "valid_time": valid_time}
+
+
+def _missing(target: str, wanted: dict[str, tuple[str, ...]], known: Sequence[str]) -> Iterator[Finding]:
+    for option, names in wanted.items():
+        for name in names:
+            if name.lower() not in map(str.lower, known):
+                remedy = suggest(name, known, "If it was renamed, give its new name. If it was dropped, remove it.")
+                yield Finding(f"`{option}` of {target} names `{name}`, and there is no such column.", remedy)
+
+
+def _key(raw: TableSchema, options: Table) -> tuple[str, ...]:
+    return tuple(column.name for column in _named(raw, options.key)) or raw.key
+
+
+def _named(raw: TableSchema, names: Iterable[str]) -> tuple[Column, ...]:
+    wanted = {name.lower() for name in names}
+    return tuple(column for column in raw.columns if column.name.lower() in wanted)

@@ -1,0 +1,89 @@
+"""One table's options at work: the connector's rows and changes, as staging is to see them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from cdc_engine.changes import Column, Op, Rows, TableChanges, TableSchema
+from cdc_engine.shaping.condition import Condition, Mask
+from cdc_engine.shaping.hashing import Hasher
+
+
+@dataclass(frozen=True)
+class Shape:
+    raw: TableSchema
+    schema: TableSchema
+    hashed: tuple[Column, ...]
+    hasher: Hasher
+    condition: Condition | None
+
+    def rows(self, rows: Rows) -> Rows:
+        if not self.condition:
+            return self._concealed(rows)
+        matches = self.condition.matches(rows.values, np.ones(rows.values.num_rows, bool), {})
+        kept = self._concealed(_filtered(rows, matches))
+        if not (self.schema.keeps_deleted and self.schema.key):
+            return kept
+        misses = self._concealed(self._keys_only(_filtered(rows, ~matches), np.ones((~matches).sum(), bool)))
+        return replace(kept, misses=misses.values.select(self.schema.key))
+
+    def changes(self, changes: TableChanges) -> TableChanges:
+        """Raises `Undecided` if the table has to be read again."""
+        if self.schema.keeps_deleted:
+            changes = self._without_deletes(changes)
+        if self.condition:
+            changes = self._matching(changes, self.condition)
+        names = {column.name for column in self.schema.columns}
+        absent = {name: mask for name, mask in changes.absent.items() if name in names and mask.any()}
+        return replace(changes, rows=self._concealed(changes.rows), absent=absent)
+
+    def _without_deletes(self, changes: TableChanges) -> TableChanges:
+        ops = changes.ops
+        is_moving = np.append(ops[1:] == Op.MOVE, False)
+        if self.schema.key:
+            # The key may be that of a row which the source has purged, and staging still has.
+            changes = replace(changes, ops=np.where(ops == Op.INSERT, Op.UPDATE, ops).astype(np.int8))
+        return _only(changes, (ops != Op.TRUNCATE) & ((ops != Op.DELETE) | is_moving))
+
+    def _matching(self, changes: TableChanges, condition: Condition) -> TableChanges:
+        values, ops = changes.rows.values, changes.ops
+        has_row = ops != Op.TRUNCATE
+        if not self.raw.key:
+            # Here a delete carries its whole row, which was staged only if it matches.
+            return _only(changes, ~has_row | condition.matches(values, has_row, changes.absent))
+        # The log does not say whether the old row matched, and deleting a key that is not there does nothing.
+        amends = (ops == Op.UPDATE) & condition.is_unaffected(changes.absent, len(ops))
+        asked = has_row & (ops != Op.DELETE) & ~amends
+        misses = asked & ~condition.matches(values, asked, changes.absent)
+        return TableChanges(
+            self._keys_only(changes.rows, misses | (ops == Op.DELETE)),
+            np.select([misses, amends], [Op.DELETE, Op.AMEND], ops).astype(np.int8),
+            changes.transactions,
+            {name: mask & ~misses for name, mask in changes.absent.items()},
+        )
+
+    def _keys_only(self, rows: Rows, blank: Mask) -> Rows:
+        """With NULL for all but the key in the `blank` rows, so that their values cause no rejects."""
+        picks, key = pa.array(np.arange(len(blank)), mask=blank), self.schema.key
+        names = rows.values.column_names
+        values = pa.table([rows.values[n] if n in key else rows.values[n].take(picks) for n in names], names=names)
+        needed = {column.name for column in self.hashed if column.name in key}
+        return Rows(values, [stray for stray in rows.strays if not blank[stray.row] or stray.column in needed])
+
+    def _concealed(self, rows: Rows) -> Rows:
+        digests = {column.name: self.hasher.hashed(rows, column) for column in self.hashed}
+        names = [column.name for column in self.schema.columns]
+        values = pa.table([digests.get(name, rows.values[name]) for name in names], names=names)
+        return Rows(values, [stray for stray in rows.strays if stray.column not in self.schema.concealed])
+
+
+def _filtered(rows: Rows, keep: Mask) -> Rows:
+    places = np.cumsum(keep) - 1
+    strays = [stray._replace(row=int(places[stray.row])) for stray in rows.strays if keep[stray.row]]
+    return Rows(rows.values.filter(keep), strays)
+
+
+def _only(changes: TableChanges, keep: Mask) -> TableChanges:
+    absent = {name: mask[keep] for name, mask in changes.absent.items()}
+    return TableChanges(_filtered(changes.rows, keep), changes.ops[keep], changes.transactions[keep], absent)

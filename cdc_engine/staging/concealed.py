@@ -1,0 +1,28 @@
+"""Compares what a table hides with what it hid when it was staged, which only the warehouse remembers."""
+
+import structlog
+
+from cdc_engine.changes import TableSchema
+from cdc_engine.errors import ConfigError
+from cdc_engine.staging.tables import StagedTable
+
+log = structlog.get_logger()
+
+
+def check(staged: StagedTable, schema: TableSchema) -> None:
+    """Refuse a shape in which a hidden column shows because it was renamed."""
+    before = staged.schema
+    shown = {column.id: column.name for column in schema.columns if column.id and column.name not in schema.concealed}
+    still_named = {name.lower() for name in schema.concealed}
+    for name, column_id in before.concealed.items():
+        if before.id == schema.id and name.lower() in still_named and column_id in shown:
+            raise ConfigError(
+                f"Column {name} of {staged.target} is excluded or hashed, and was renamed to {shown[column_id]}.",
+                f"Add `{shown[column_id]}` to that option. To stage its values instead, remove `{name}` from it.",
+            )
+    if exposed := [c.name for c in before.columns if c.name in schema.concealed and c.name not in before.concealed]:
+        log.warning(
+            "values staged before they were excluded or hashed stay in the history",
+            table=staged.target,
+            columns=exposed,
+        )
