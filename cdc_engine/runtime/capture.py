@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from enum import Enum, auto
 
@@ -11,10 +12,7 @@ from tenacity import (
     RetryCallState,
     Retrying,
     retry_if_exception_type,
-    stop_after_attempt,
-    stop_after_delay,
     stop_never,
-    wait_exponential,
 )
 
 from cdc_engine.changes import ChangeBatch, Position, TableSchema
@@ -23,9 +21,10 @@ from cdc_engine.errors import CdcError, Interrupted, QueryError, TransientError,
 from cdc_engine.runtime import sources
 from cdc_engine.runtime.prefetch import TICK, prefetch
 from cdc_engine.runtime.reading import Reading
-from cdc_engine.runtime.shared import Shared
+from cdc_engine.runtime.shared import Shared, cut_short
 from cdc_engine.staging.evolve import check_names
 from cdc_engine.staging.writer import SourceWriter
+from cdc_engine.warehouse.adapter import MoreMemoryGranted
 
 log = structlog.get_logger()
 
@@ -34,6 +33,10 @@ CATALOG_INTERVAL = 3.0
 REPORT_INTERVAL = 10.0
 ONE_SHOT_PATIENCE = 20.0
 """Seconds for which a command that is meant to end keeps trying to reconnect."""
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 10.0
+"""Seconds before reconnecting. They double with each failure in a row."""
+PREPARE_WAIT = 1.0
+"""Seconds for which the log stands still while the source is told which tables to log."""
 
 
 class Goal(Enum):
@@ -47,12 +50,14 @@ class Capture:
         """Connects at once, so that a wrong setting is reported rather than retried."""
         self._shared, self.source = shared, source
         self._log = log.bind(source=source)
-        self._connector: Connector = sources.connect(shared.project, source, shared.owner)
+        self._connector = self._connect()
         self._connected = True
         self.schemas: list[TableSchema] = []
         self._notices: set[str] = set()
         self._described_at = self._reported_at = time.monotonic()
         self._unreported = 0
+        self._attempted_at = self._paused = 0.0
+        self._failing_since: float | None = None
         self.reading = Reading(shared, source)
         self.known = threading.Event()
         """Set once staging knows of every table, loaded or not."""
@@ -63,10 +68,11 @@ class Capture:
         return self.schemas
 
     def run(self, goal: Goal) -> None:
+        self.reading.is_patient = goal is Goal.FOLLOW
         Retrying(
             retry=retry_if_exception_type(TransientError),
-            wait=wait_exponential(0.1, max=10),
-            stop=stop_never if goal is Goal.FOLLOW else stop_after_delay(ONE_SHOT_PATIENCE) & stop_after_attempt(2),
+            wait=self._pause,
+            stop=stop_never if goal is Goal.FOLLOW else self._is_out_of_patience,
             sleep=self._shared.stopping.wait,  # type: ignore[arg-type]
             before_sleep=self._disconnect,
             reraise=True,
@@ -78,10 +84,28 @@ class Capture:
     def close(self) -> None:
         self._connector.close()
 
+    def _connect(self) -> Connector:
+        return sources.connect(self._shared.project, self.source, self._shared.owner)
+
     def _describe(self) -> list[TableSchema]:
         schemas, self._described_at = self._connector.describe(), time.monotonic()
         check_names(self.source, schemas)
         return schemas
+
+    def _pause(self, _: RetryCallState) -> float:
+        # Otherwise a few failures, however far apart, would make every later pause the longest.
+        in_a_row = time.monotonic() - self._attempted_at < LONGEST_PAUSE
+        self._paused = min(max(2 * self._paused, FIRST_PAUSE), LONGEST_PAUSE) if in_a_row else FIRST_PAUSE
+        return self._paused
+
+    def _is_out_of_patience(self, state: RetryCallState) -> bool:
+        """Counted from the first failure, since a long read may have gone well for hours before it."""
+        if state.outcome and isinstance(state.outcome.exception(), MoreMemoryGranted):
+            return False
+        if self._failing_since is None:
+            self._failing_since = time.monotonic()
+            return False
+        return time.monotonic() - self._failing_since >= ONE_SHOT_PATIENCE
 
     def _disconnect(self, state: RetryCallState) -> None:
         self._connector.close()
@@ -91,8 +115,9 @@ class Capture:
 
     def _attempt(self, goal: Goal) -> None:
         self._shared.stop_if_asked()
+        self._attempted_at = time.monotonic()
         if not self._connected:
-            self._connector = sources.connect(self._shared.project, self.source, self._shared.owner)
+            self._connector = self._connect()
             self._connected = True
         with closing(self._shared.warehouse.session()) as session:
             writer = SourceWriter(session, self.source, self._shared.write_lock)
@@ -116,7 +141,7 @@ class Capture:
             if goal is Goal.CATCH_UP and (unread := self.reading.due(self.schemas, on_schedule=False)):
                 self.reading.start(writer, unread)
             if goal is Goal.FOLLOW or self.reading.is_busy:
-                self._follow(writer, None, goal)
+                self._follow(writer, None, lambda: self._goes_on(writer, goal))
             if self.reading.awaits_log(writer) or not (caught_up or goal is Goal.FOLLOW):
                 self._catch_up(writer)
                 caught_up = True
@@ -131,7 +156,10 @@ class Capture:
         resumable = position is not None and connector.can_resume(position)
         schemas, prepared = self._describe(), None
         while schemas != prepared:
-            connector.prepare(schemas, position)
+            if resumable and any(schema.capture == "log" for schema in schemas):
+                self._prepare_beside_log(writer, schemas)
+            else:
+                connector.prepare(schemas, position)
             prepared, schemas = schemas, self._describe()
         self.schemas = schemas
         for notice in (notice for schema in schemas for notice in schema.notices if notice not in self._notices):
@@ -159,6 +187,20 @@ class Capture:
         if wanted:
             self.reading.start(writer, wanted, order)
 
+    def _prepare_beside_log(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
+        """Adding a table to the log can wait for a lock on it, and the other tables must not."""
+        with closing(self._connect()) as spare, ThreadPoolExecutor(1, "cdc-prepare") as pool:
+            preparing = pool.submit(spare.prepare, schemas, writer.checkpoint.position)
+            try:
+                if wait([preparing], timeout=PREPARE_WAIT).not_done:
+                    # New tables show as loading from now on, so that their models wait rather than fail.
+                    writer.begin_reads([schema for schema in schemas if schema.name not in writer.tables])
+                    self.known.set()
+                    self._follow(writer, None, lambda: not preparing.done())
+            finally:
+                cut_short([preparing], spare.cancel)
+            preparing.result()
+
     def _start_log(self, writer: SourceWriter) -> None:
         self.reading.cancel()
         writer.abandon_reads(list(writer.copies))
@@ -168,21 +210,18 @@ class Capture:
             self.reading.cancel()
             # Unless the read can be taken up again, nothing will ever use that log, so the source must not keep it.
             if not (writer.checkpoint.position and isinstance(error, Interrupted | TransientError)):
-                with (
-                    suppress(CdcError),
-                    closing(sources.connect(self._shared.project, self.source, self._shared.owner)) as spare,
-                ):
+                with suppress(CdcError), closing(self._connect()) as spare:
                     spare.teardown(None)
             raise
 
     def _catch_up(self, writer: SourceWriter) -> None:
         if writer.checkpoint.position:
-            self._follow(writer, self._connector.mark(), Goal.CATCH_UP)
+            self._follow(writer, self._connector.mark(), lambda: True)
 
-    def _follow(self, writer: SourceWriter, until: Position | None, goal: Goal) -> None:
-        """Without `until`, goes on until there is something else to do."""
+    def _follow(self, writer: SourceWriter, until: Position | None, goes_on: Callable[[], bool]) -> None:
+        """Ends at `until`, or between two transactions once `goes_on` says so."""
         if not (position := writer.checkpoint.position):
-            while self._goes_on(writer, goal):
+            while goes_on():
                 self._shared.stopping.wait(TICK)
                 self._shared.stop_if_asked()
             return
@@ -197,7 +236,7 @@ class Capture:
                     if tallies or batch.lost:
                         self._unreported += sum(tally.read for tally in tallies.values())
                         self._shared.committed.set()
-                if until is None and not writer.inside_transaction and not self._goes_on(writer, goal):
+                if not writer.inside_transaction and not goes_on():
                     return
 
     def _goes_on(self, writer: SourceWriter, goal: Goal) -> bool:

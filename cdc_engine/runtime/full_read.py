@@ -12,7 +12,7 @@ from cdc_engine.connector import Anchor, Connector, Division, Snapshot
 from cdc_engine.errors import Interrupted
 from cdc_engine.runtime import sources
 from cdc_engine.runtime.prefetch import prefetch
-from cdc_engine.runtime.shared import Shared
+from cdc_engine.runtime.shared import Shared, cut_short
 from cdc_engine.staging import reads
 from cdc_engine.staging.tables import StagedTable
 
@@ -45,9 +45,11 @@ class FullRead:
     def cancel(self) -> None:
         """Returns once it has stopped. Finished parts stay."""
         self._cancelled.set()
-        while wait([self.future], timeout=0.2).not_done:
-            if self._connector:
-                self._connector.cancel()
+        cut_short([self.future], self._cancel_statements)
+
+    def _cancel_statements(self) -> None:
+        if self._connector:
+            self._connector.cancel()
 
     def _run(self, anchor: Anchor, copies: Copies) -> None:
         shared = self._shared
@@ -56,14 +58,16 @@ class FullRead:
             self.position, self.source_time = snapshot.position, snapshot.source_time
             self.copies = {copy.name: copy for copy in copies(snapshot.position)}
             with ThreadPoolExecutor(READERS, "cdc-part") as pool:
+                parts: list[Future[None]] = []
                 try:
-                    parts = [part for copy in self.copies.values() for part in self._plan(snapshot, copy, pool)]
+                    for copy in self.copies.values():
+                        parts += self._plan(snapshot, copy, pool)
                     for part in wait(parts, return_when="FIRST_EXCEPTION").done:
                         part.result()
                 except BaseException:
                     self._cancelled.set()
                     pool.shutdown(wait=False, cancel_futures=True)
-                    self._connector.cancel()
+                    cut_short(parts, self._cancel_statements)
                     raise
 
     def _plan(self, snapshot: Snapshot, copy: StagedTable, pool: ThreadPoolExecutor) -> list[Future[None]]:

@@ -1,16 +1,19 @@
 """Decides which of a source's tables are read in full, and sees those reads through."""
 
 import threading
+import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import structlog
 
 from cdc_engine.changes import Position, TableSchema
 from cdc_engine.config.values import next_due
 from cdc_engine.connector import Anchor
+from cdc_engine.errors import TransientError
 from cdc_engine.runtime.full_read import FullRead
 from cdc_engine.runtime.shared import Shared
 from cdc_engine.staging.publish import Outcome
@@ -18,6 +21,14 @@ from cdc_engine.staging.tables import StagedTable
 from cdc_engine.staging.writer import SourceWriter
 
 log = structlog.get_logger()
+
+FIRST_REST, LONGEST_REST = 0.5, 60.0
+"""Seconds before a read that failed is tried again. They double with each failure."""
+
+
+class _Rest(NamedTuple):
+    seconds: float
+    until: float
 
 
 @dataclass(eq=False)
@@ -38,6 +49,9 @@ class Reading:
         self._shared, self._source = shared, source
         self._reads: dict[FullRead, Order | None] = {}
         self._read_at: dict[str, datetime] = {}
+        self._rests: dict[str, _Rest] = {}
+        self.is_patient = False
+        """Whether a read that fails for a passing cause is tried again later, while all else goes on."""
         self.orders: list[Order] = []
         """Any thread may append. They are served one at a time."""
 
@@ -47,10 +61,11 @@ class Reading:
 
     def wanted(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> tuple[list[TableSchema], Order | None]:
         """The next tables to start on, and the order that they are for. What is missing or stale comes first."""
-        taken = {schema.name for read in self._reads for schema in read.schemas}
+        taken = self._taken()
         free = [schema for schema in schemas if schema.name not in taken]
         if needed := [schema for schema in free if not writer.is_live(schema)]:
-            return needed, None
+            # That read repairs them too, so an order to repair them need not have them read twice.
+            return needed, next((order for order in self.orders[:1] if order.repair), None)
         if self.orders and not any(map(self.orders[0].awaits, taken)):
             order = self.orders[0]
             if asked := [schema for schema in free if order.awaits(schema.name)]:
@@ -61,7 +76,7 @@ class Reading:
 
     def due(self, schemas: Sequence[TableSchema], *, on_schedule: bool) -> list[TableSchema]:
         """Tables captured by comparison that this run has not read yet, or whose time has come again."""
-        project, taken = self._shared.project, {schema.name for read in self._reads for schema in read.schemas}
+        project, taken = self._shared.project, self._taken()
 
         def is_due(name: str) -> bool:
             if not (last := self._read_at.get(name)):
@@ -99,15 +114,22 @@ class Reading:
 
     def finish(self, writer: SourceWriter) -> bool:
         """Publish the reads that are ready. True if that changed which tables the log is wanted for."""
-        ready = [read for read in self._reads if read.future.done() and _is_reached(read, writer)]
-        for read in ready:
-            read.future.result()
-        ready = [read for read in ready if not writer.broken & read.copies.keys()]
+        over = [read for read in self._reads if read.future.done() and _is_reached(read, writer)]
+        for read in over:
+            try:
+                read.future.result()
+            except TransientError as error:
+                if not self.is_patient:
+                    raise
+                self._rest(writer, read, error)
+        ready = [read for read in over if read in self._reads and not writer.broken & read.copies.keys()]
         for read in ready:
             order = self._reads.pop(read)
             outcomes = writer.finish_reads(
                 list(read.copies.values()), read.source_time, apply=not order or order.repair
             )
+            if again := sorted(read.copies.keys() - {outcome.table.name for outcome in outcomes}):
+                log.info("the log cannot complete a resumed read, so it starts over", source=self._source, tables=again)
             for outcome in outcomes:
                 table, tally = outcome.table, outcome.tally
                 routine = table.schema.capture == "compare" and table.name in self._read_at
@@ -115,7 +137,8 @@ class Reading:
                     "table read", table=table.target, rows=tally.read, changed=tally.applied
                 )
                 self._read_at[table.name] = datetime.now(UTC)
-                if order:
+                self._rests.pop(table.name, None)
+                if order and order.awaits(table.name):
                     order.outcomes[table.name] = outcome
             self._shared.committed.set()
         return any(read.position for read in ready)
@@ -139,6 +162,20 @@ class Reading:
     def cancel(self) -> None:
         while self._reads:
             self._reads.popitem()[0].cancel()
+
+    def _taken(self) -> set[str]:
+        """The tables that are being read, or rest after a failure."""
+        resting = {name for name, rest in self._rests.items() if time.monotonic() < rest.until}
+        return resting | {schema.name for read in self._reads for schema in read.schemas}
+
+    def _rest(self, writer: SourceWriter, read: FullRead, error: TransientError) -> None:
+        del self._reads[read]
+        names = [schema.name for schema in read.schemas]
+        writer.reload_copies(names)
+        longer = (2 * self._rests[name].seconds for name in names if name in self._rests)
+        seconds = min(max(longer, default=FIRST_REST), LONGEST_REST)
+        self._rests |= dict.fromkeys(names, _Rest(seconds, time.monotonic() + seconds))
+        log.warning("trying a read again", source=self._source, tables=names, cause=error.problem, seconds=seconds)
 
 
 def _is_reached(read: FullRead, writer: SourceWriter) -> bool:

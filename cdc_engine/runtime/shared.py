@@ -1,7 +1,8 @@
 """What the threads of one run have in common."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
 from cdc_engine.config.project import Project
@@ -25,3 +26,9 @@ class Shared:
     def stop_if_asked(self) -> None:
         if self.stopping.is_set():
             raise Interrupted
+
+
+def cut_short(futures: Collection[Future[None]], cancel: Callable[[], None]) -> None:
+    """Returns once the work has ended. Cancelling reaches only the statement under way, so it is repeated."""
+    while wait([future for future in futures if not future.cancelled()], timeout=0.2).not_done:
+        cancel()

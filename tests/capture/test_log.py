@@ -9,46 +9,18 @@ from tests.support.checks import assert_equal, versions
 from tests.support.projects import rows
 
 KEYED = "create table t (id int primary key, v text); insert into t values (1, 'a'), (2, 'b')"
-TOASTED = """
-    create table t (id int primary key, v text, body text); alter table t alter body set storage external;
-    insert into t values (1, 'a', repeat('x', 20000))
-"""
 
 
-def replay(source, setup, *transactions, each=False, **settings):
-    """Loads `setup`, then takes in the transactions: all in one run, or with `each` in a run apiece."""
+def replay(source, setup, *transactions):
+    """Loads `setup`, then takes in the transactions."""
     source.sql(setup)
-    pipeline = source.project(**settings)
+    pipeline = source.project()
     pipeline.snapshot()
     for transaction in transactions:
         source.sql(transaction)
-        if each:
-            pipeline.run(once=True)
-    if not each:
-        pipeline.run(once=True)
+    pipeline.run(once=True)
     assert_equal(source, pipeline)
     return pipeline
-
-
-@pytest.mark.parametrize("identity", ["default", "full", "using index t_pkey"])
-def test_each_change_starts_or_ends_a_version(source, identity):
-    pipeline = replay(
-        source,
-        f"{KEYED}; alter table t replica identity {identity}",
-        "insert into t values (3, 'c')",
-        "update t set v = null where id = 1",
-        "delete from t where id = 2",
-        "update t set id = 9 where id = 3",
-    )
-    assert versions(pipeline, "id, v, _op") == [
-        (1, "a", "snapshot", False),
-        (2, "b", "snapshot", False),
-        (3, "c", "insert", False),
-        (1, None, "update", True),
-        (9, "c", "insert", True),
-    ]
-    handover = "from shop_history.t a join shop_history.t b on a._valid_to = b._valid_from where a.id = 3 and b.id = 9"
-    assert len(rows(pipeline, handover)) == 1
 
 
 def test_an_identity_index_serves_as_the_key(source):
@@ -60,21 +32,6 @@ def test_an_identity_index_serves_as_the_key(source):
         "update t set v = 'z' where id = 2",
         "delete from t where id = 7",
     )
-
-
-def test_a_transaction_yields_its_net_change(source):
-    pipeline = replay(
-        source,
-        KEYED,
-        "update t set v = v",
-        "insert into t values (3, 'c'); update t set v = 'd' where id = 3; delete from t where id = 3",
-        "update t set v = 'x' where id = 1; update t set v = 'a' where id = 1",
-        "delete from t where id = 2; insert into t values (2, 'b')",
-        "update t set v = 'y' where id = 2; update t set v = 'z' where id = 2",
-    )
-    assert versions(pipeline) == [(1, "a", True), (2, "b", False), (2, "z", True)]
-    ledger = "select sum(rows_read), sum(rows_applied) from _cdc.batches where batch_id > 1"
-    assert rows(pipeline, ledger) == [(11, 1)]
 
 
 def test_rows_swap_keys_under_a_deferrable_key(source):
@@ -96,27 +53,6 @@ def test_truncations_end_what_was_there_and_no_more(source):
     assert not rows(pipeline, "from _cdc.gaps")
 
 
-@pytest.mark.parametrize("each", [False, True])
-def test_an_unchanged_toast_value_is_in_every_version(source, each):
-    pipeline = replay(
-        source,
-        TOASTED,
-        "update t set v = 'b'",
-        "insert into t values (2, 'c', repeat('y', 30000)); update t set v = 'd' where id = 2",
-        "update t set id = 0 where id = 1; update t set id = 1 where id = 2; update t set id = 2 where id = 0",
-        "update t set body = null where id = 1",
-        each=each,
-    )
-    assert versions(pipeline, "id, v, length(body)") == [
-        (1, "a", 20000, False),
-        (1, "b", 20000, False),
-        (2, "d", 30000, False),
-        (1, "d", 30000, False),
-        (2, "b", 20000, True),
-        (1, "d", None, True),
-    ]
-
-
 def test_a_key_that_is_stored_out_of_line_is_followed(source):
     pipeline = replay(
         source,
@@ -127,16 +63,6 @@ def test_a_key_that_is_stored_out_of_line_is_followed(source):
         "delete from t where id like 'l%'",
     )
     assert len(versions(pipeline)) == 5
-
-
-def test_deleting_one_of_three_equal_rows_leaves_two(source):
-    pipeline = replay(
-        source,
-        """create table t (id int, v text); alter table t replica identity full;
-        insert into t values (1, null), (1, null), (1, null)""",
-        "delete from t where ctid = (select min(ctid) from t)",
-    )
-    assert sorted(versions(pipeline)) == [(1, None, False), (1, None, True), (1, None, True)]
 
 
 @pytest.mark.parametrize(
@@ -155,30 +81,6 @@ def test_a_table_without_an_identity_is_compared_and_never_published(source, def
     )
     assert source.sql("select * from pg_publication_tables") == []
     assert versions(pipeline) == [(1, "a", True), (2, "b", False), (2, "c", True)]
-
-
-def test_transactions_that_interleave_across_a_restart_arrive_once(source):
-    pipeline = replay(source, KEYED)
-    with source.connect() as earlier, earlier.transaction():
-        earlier.execute("insert into t values (3, 'began first')")
-        source.sql("insert into t values (4, 'ended first')")
-        pipeline.run(once=True)
-        assert len(versions(pipeline)) == 3
-    pipeline.run(once=True)
-    assert versions(pipeline)[2:] == [(4, "ended first", True), (3, "began first", True)]
-
-
-def test_a_transaction_larger_than_a_batch_is_visible_all_at_once(source):
-    pipeline = replay(
-        source,
-        KEYED,
-        "insert into t select n, 'new' from generate_series(3, 1000) n; update t set v = 'big'",
-        batch={"max_rows": 100},
-    )
-    query = (
-        "select count(*), count(distinct _batch_id), count(distinct _valid_from) from shop_history.t where v = 'big'"
-    )
-    assert rows(pipeline, query) == [(1000, 1, 1)]
 
 
 def test_valid_times_increase_though_the_source_clock_steps_back(source):

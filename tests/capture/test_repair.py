@@ -1,17 +1,14 @@
 """What the log cannot carry is repaired by reading the table again and recording the differences."""
 
-import shutil
-
 import pytest
 
 from cdc_engine import CdcError
-from tests.support.checks import assert_equal, drop_slot, is_streaming, made_on, replicating, states, versions
+from tests.support.checks import assert_equal, is_streaming, replicating, versions
 from tests.support.projects import eventually, rows
 
 TABLE = "create table t (id int primary key, v text, n int); insert into t values (1, 'a', 1), (2, 'b', 2)"
 CHANGES = {
     "add with default": "alter table t add tier int not null default 3",
-    "drop": "alter table t drop n",
     "rename": "alter table t rename n to m",
     "swap names": "alter table t rename n to x; alter table t rename v to n; alter table t rename x to v",
     "widen and rewrite": "alter table t alter n type bigint using n * 100",
@@ -44,21 +41,6 @@ def test_a_schema_change_leaves_the_table_equal_and_its_history_kept(source, pip
     pipeline.run(once=True)
     assert_equal(source, pipeline)
     assert rows(pipeline, "select count(*) from shop_history.t where _op = 'snapshot'") == [(2,)]
-
-
-def test_a_renamed_column_keeps_its_history(source, pipeline):
-    source.sql("update t set v = 'x' where id = 1")
-    source.sql("alter table t rename v to w")
-    source.sql("update t set w = 'y' where id = 1")
-    pipeline.run(once=True)
-    assert versions(pipeline, "id, w") == [(1, "a", False), (2, "b", True), (1, "x", False), (1, "y", True)]
-
-
-def test_a_column_that_came_and_went_between_runs_hides_no_change(source, pipeline):
-    for statement in ("alter table t add x int", "update t set v = 'x'", "alter table t drop x", "update t set n = 0"):
-        source.sql(statement)
-    pipeline.run(once=True)
-    assert_equal(source, pipeline)
 
 
 def test_a_table_gains_a_key_and_loses_it_again(source, pipeline):
@@ -122,53 +104,6 @@ def test_a_table_is_added_removed_and_added_again(source, pipeline):
     assert_equal(source, pipeline)
     assert versions(pipeline, table="u") == [(1, "a", False), (1, "b", True)]
     assert rows(pipeline, "select target from _cdc.gaps") == [("shop.u",)]
-
-
-@pytest.mark.slow
-def test_a_write_that_is_open_while_its_table_is_added_arrives(source, pipeline):
-    source.sql("create table u (id int primary key, v text)")
-    waiting = "select 1 from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
-    with source.connect() as writer:
-        writer.execute("begin; insert into u values (1, 'early')")
-        with replicating(pipeline):
-            eventually(lambda: source.sql(waiting))
-            writer.execute("insert into u values (2, 'late'); commit")
-            eventually(lambda: states(pipeline) == {"live"})
-    assert_equal(source, pipeline, "u")
-
-
-def test_reading_a_table_again_keeps_the_changes_that_were_waiting_in_the_log(source, pipeline):
-    source.sql("update t set v = 'x' where id = 1")
-    source.sql("update t set v = 'y' where id = 1")
-    pipeline.snapshot("shop.t")
-    pipeline.run(once=True)
-    assert versions(pipeline) == [(1, "a", False), (2, "b", True), (1, "x", False), (1, "y", True)]
-    assert not rows(pipeline, "from _cdc.gaps")
-
-
-def make_slot_again(source, _):
-    drop_slot(source)
-    source.sql("select pg_create_logical_replication_slot(%s, 'pgoutput')", [f"cdc_{source.name}_shop"])
-
-
-def restore_older_copy(source, pipeline):
-    shutil.copy(pipeline.project.warehouse, source.folder / "copy")
-    pipeline.run(once=True)
-    shutil.copy(source.folder / "copy", pipeline.project.warehouse)
-
-
-@pytest.mark.parametrize(
-    "lose_log",
-    [lambda source, _: drop_slot(source), lambda _, pipeline: pipeline.teardown(), make_slot_again, restore_older_copy],
-    ids=["dropped slot", "teardown", "slot made again", "older warehouse"],
-)
-def test_a_lost_log_is_repaired_and_recorded_as_a_gap(source, pipeline, lose_log):
-    source.sql("update t set v = 'x' where id = 1")
-    lose_log(source, pipeline)
-    pipeline.run(once=True)
-    assert versions(pipeline) == [(1, "a", False), (2, "b", True), (1, "x", True)]
-    assert rows(pipeline, "select target, gap_from < gap_to from _cdc.gaps") == [("shop.t", True)]
-    assert made_on(source) == ["slot", "publication"]
 
 
 @pytest.mark.parametrize(

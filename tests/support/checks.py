@@ -1,10 +1,11 @@
 """What must hold of staging and of the source, whatever the scenario."""
 
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from tests.support.projects import rows
+from tests.support.projects import eventually, rows
 
 
 def assert_equal(source, pipeline, table="t"):
@@ -20,6 +21,19 @@ def assert_ledger_adds_up(pipeline):
         """select * from _cdc.batches
         where rows_read <> rows_applied + rows_unchanged + rows_rejected or least(rows_applied, rows_unchanged) < 0""",
     )
+
+
+def assert_no_leftovers(source, pipeline):
+    """Nothing of a full read remains, in the warehouse, on the source or in this process."""
+    for query in (
+        "from _cdc.read_log",
+        "from _cdc.read_parts",
+        "from _cdc.tables where spare",
+        "from information_schema.tables where table_schema like '%_spare'",
+    ):
+        assert not rows(pipeline, query), query
+    eventually(lambda: not source.sessions())
+    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("cdc")])
 
 
 def versions(pipeline, columns="id, v", table="t"):

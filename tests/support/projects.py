@@ -38,6 +38,11 @@ class Source:
             cursor = connection.execute(statements, parameters)
             return cursor.fetchall() if cursor.description else None
 
+    def sessions(self):
+        """What each of the engine's connections waits for. A temporary slot ends with its connection."""
+        ours = "datname = current_database() and application_name = 'cdc-engine'"
+        return [kind for (kind,) in self.sql(f"select wait_event_type from pg_stat_activity where {ours}")]
+
     def project(self, tables="*", **settings):
         """Writes cdc.yaml. `settings` are its top-level keys."""
         config = {"name": self.name, "sources": {"shop": {"url": self.url, "tables": tables}}} | settings
