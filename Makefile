@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+POSTGRES ?= 18
 
-.PHONY: demo test quick lint bench
+.PHONY: demo test test-newest quick lint bench
 
 demo: .venv/ready
 	$(BIN)/cdc demo
 
 test: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-newest: .venv/ready
+	CDC_POSTGRES_VERSION=$(POSTGRES) $(BIN)/pytest -n 2 --dist worksteal tests/postgres tests/capture/test_log.py
 
 quick: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal -x -m "not slow"

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from cdc_engine.errors import CdcError
@@ -16,8 +17,17 @@ NEEDED = ("postgres", "initdb", "psql", "pgbench", "pg_recvlogical")
 OLDEST = 14
 
 
-def postgres_folder() -> Path:
-    """The folder with the server's programs. `CDC_POSTGRES_BIN` names one; `download` there forces a download."""
+def postgres_folder(major: int | None = None) -> Path:
+    """The folder with the server's programs, of that major version if one is given here or in `CDC_POSTGRES_VERSION`.
+
+    Otherwise `CDC_POSTGRES_BIN` names the folder; `download` there forces a download.
+    """
+    if wanted := str(major or os.environ.get("CDC_POSTGRES_VERSION", "")):
+        if not wanted.isdecimal() or int(wanted) < OLDEST:
+            raise CdcError(f"`{wanted}` is not a supported major version of PostgreSQL.", f"Use {OLDEST} or later.")
+        return next((folder for folder in _installed() if _version(folder) == int(wanted)), None) or _cached(
+            int(wanted)
+        )
     chosen = os.environ.get("CDC_POSTGRES_BIN")
     if chosen and chosen != "download":
         if not _is_usable(Path(chosen)):
@@ -42,10 +52,15 @@ def _installed() -> Iterator[Path]:
 
 
 def _is_usable(folder: Path) -> bool:
+    return _version(folder) >= OLDEST
+
+
+def _version(folder: Path) -> int:
+    """0 if a program is missing or does not run."""
     if not all((folder / program).exists() for program in NEEDED):
-        return False
+        return 0
     said = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True, env=environment(folder))
-    return (version := re.search(r"\d+", said.stdout)) is not None and int(version[0]) >= OLDEST
+    return int(version[0]) if (version := re.search(r"\d+", said.stdout)) else 0
 
 
 def _cache() -> Path:
@@ -54,23 +69,28 @@ def _cache() -> Path:
     return home / "cdc-engine"
 
 
-def _cached() -> Path:
+def _cached(major: int | None = None) -> Path:
     cache = _cache()
     cache.mkdir(parents=True, exist_ok=True)
+    conda = cache / (f"conda-{major}" if major else "conda")
+    from_conda_forge = partial(_from_conda_forge, conda, f"postgresql={major}" if major else "postgresql")
     failures = []
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for download in (None, _from_debian, _from_conda_forge):
+        for download in (None, from_conda_forge) if major else (None, partial(_from_debian, cache), from_conda_forge):
             try:
                 if download:
-                    download(cache)
+                    download()
             except (OSError, subprocess.CalledProcessError) as error:
                 failures.append(" ".join(str(getattr(error, "stderr", None) or error).split())[-200:])
-            for folder in filter(_is_usable, [*cache.glob("debian/usr/lib/postgresql/*/bin"), cache / "conda/bin"]):
-                return folder
+            for folder in [*cache.glob("debian/usr/lib/postgresql/*/bin"), conda / "bin"]:
+                if _version(folder) == major if major else _is_usable(folder):
+                    return folder
     raise CdcError(
         f"PostgreSQL is not on this machine, and could not be downloaded: {'; '.join(failures)}",
-        f"Install PostgreSQL {OLDEST} or later, and set CDC_POSTGRES_BIN to its bin folder if it is not on PATH.",
+        f"Install PostgreSQL {major}, or micromamba to fetch it."
+        if major
+        else f"Install PostgreSQL {OLDEST} or later, and set CDC_POSTGRES_BIN to its bin folder if it is not on PATH.",
     )
 
 
@@ -101,20 +121,10 @@ def _from_debian(cache: Path) -> None:
         (work / "root").rename(cache / "debian")
 
 
-def _from_conda_forge(cache: Path) -> None:
+def _from_conda_forge(prefix: Path, package: str) -> None:
     tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), "micromamba")
     print("Downloading PostgreSQL from conda-forge, once.", file=sys.stderr)
-    _run(
-        tool,
-        "create",
-        "--yes",
-        "--prefix",
-        cache / "conda",
-        "--override-channels",
-        "-c",
-        "conda-forge",
-        "postgresql",
-    )
+    _run(tool, "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", package)
 
 
 def _run(*command: str | Path) -> str:

@@ -23,10 +23,10 @@ _WATCH = 'folder=$1; shift; "$@" </dev/null & read -r keep; kill -QUIT $!; wait;
 
 
 class Postgres:
-    """Use it as a context manager. `settings` are server parameters."""
+    """Use it as a context manager. `major` is a version of PostgreSQL, and `settings` are server parameters."""
 
-    def __init__(self, **settings: str | int) -> None:
-        self.programs = binaries.postgres_folder()
+    def __init__(self, major: int | None = None, /, **settings: str | int) -> None:
+        self.programs = binaries.postgres_folder(major)
         self.environment = binaries.environment(self.programs)
         self._settings = {
             "wal_level": "logical",
@@ -55,6 +55,10 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    @property
+    def data(self) -> Path:
+        return self._folder / "data"
+
     def url(self, database: str = "postgres") -> str:
         return f"postgresql://postgres:{self._password}@127.0.0.1:{self.port}/{database}"
 
@@ -63,7 +67,7 @@ class Postgres:
 
     def start(self) -> None:
         options = [f"--{name}={value}" for name, value in (self._settings | {"port": self.port}).items()]
-        server: list[str | Path] = [self.programs / "postgres", "-D", self._folder / "data", *options]
+        server: list[str | Path] = [self.programs / "postgres", "-D", self.data, *options]
         with (self._folder / "log").open("w") as log:
             self._watcher = subprocess.Popen(
                 ["sh", "-c", _WATCH, "sh", self._folder, *server],
@@ -74,7 +78,7 @@ class Postgres:
                 **self._process_options(),
             )
         deadline = time.monotonic() + 60
-        while "ready to accept connections" not in (said := (self._folder / "log").read_text()):
+        while not re.search("ready to accept .*connections", said := (self._folder / "log").read_text()):
             if re.search(r"FATAL:  (?!the database system is)", said) or time.monotonic() > deadline:
                 self.stop()
                 raise CdcError(f"The throwaway PostgreSQL did not start: {said[-500:]}", "Try again.")
@@ -99,7 +103,7 @@ class Postgres:
         ]
         initdb: list[str | Path] = [
             self.programs / "initdb",
-            self._folder / "data",
+            self.data,
             f"--pwfile={password_file}",
             *options,
         ]

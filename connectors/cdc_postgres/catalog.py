@@ -1,104 +1,149 @@
-"""Finds the requested tables in the source's catalog, and decides how each can be captured."""
+"""Finds the requested tables in the source's catalog, and decides how each is captured."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
 from psycopg import sql
 
 from cdc_engine.changes import Column, TableSchema
-from cdc_engine.connector import SourceSpec, TableRequest
-from cdc_engine.errors import ConfigError, SourceError, suggest
+from cdc_engine.connector import Finding, SourceSpec, TableRequest
+from cdc_engine.errors import ConfigError, suggest
+from cdc_postgres.findings import raise_first
+from cdc_postgres.obstacles import Obstacle, obstacles
+from cdc_postgres.publication import Publication
+from cdc_postgres.relations import Attribute, Relation, Relations
 from cdc_postgres.server import Connection
 from cdc_postgres.values import engine_type
 
-
-class Relation(NamedTuple):
-    oid: int
-    schema: str
-    name: str
-    visible: bool
-    kind: str
-    is_partition: bool
-    logged: bool
-    identity: str
-
-
-class Key(NamedTuple):
-    numbers: Sequence[int] = ()
-    is_identity: bool = False
-    constraint: int | None = None
-
-
-# pg_table_is_visible would answer for the present, and so miss a table that is replaced as we look.
-_RELATIONS = """
-    SELECT c.oid, n.nspname, c.relname, coalesce(place = min(place) OVER (PARTITION BY c.relname), false),
-        c.relkind, c.relispartition, c.relpersistence = 'p', c.relreplident
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
-        array_position(current_schemas(false), n.nspname) AS place
-    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
-    ORDER BY n.nspname, c.relname
-"""
-# A column's xmin moves when its values are rewritten in place, of which the log shows nothing.
-# Nor does it show an enum label being renamed, or a table leaving the publication and coming back.
-_COLUMNS = """
-    WITH RECURSIVE base AS (
-        SELECT attrelid, attnum, atttypid AS type, atttypmod AS modifier
-        FROM pg_attribute WHERE attrelid = ANY(%(oids)s::oid[]) AND attnum > 0 AND NOT attisdropped
-        UNION ALL
-        SELECT attrelid, attnum, t.typbasetype, t.typtypmod
-        FROM base JOIN pg_type t ON t.oid = base.type AND t.typtype = 'd'
-    )
-    SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod, base.type, base.modifier,
-        a.attgenerated <> '',
-        a.xmin::text || CASE WHEN t.typtype = 'e' OR t.typcategory = 'A' THEN coalesce((
-            SELECT md5(string_agg(enumlabel, ',' ORDER BY oid)) FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem)
-        ), '') ELSE '' END
-    FROM base JOIN pg_attribute a USING (attrelid, attnum) JOIN pg_type t ON t.oid = base.type AND t.typtype <> 'd'
-    ORDER BY a.attrelid, a.attnum
-"""
-_KEYS = """
-    SELECT DISTINCT ON (indrelid) indrelid, (indkey::int2[])[0:indnkeyatts - 1], indisreplident,
-        (SELECT oid FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid AND contype = 'p')
-    FROM pg_index
-    WHERE indrelid = ANY(%(oids)s::oid[]) AND (indisprimary OR indisreplident) AND indimmediate AND indisvalid
-    ORDER BY indrelid, indisreplident DESC
-"""
-# A publication's xmin moves when someone alters which kinds of change it carries.
-_PUBLISHED = """
-    SELECT r.prrelid, r.oid || '/' || p.xmin FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
-    WHERE p.pubname = %(publication)s
-"""
-_KINDS = {"p": "a partitioned table", "v": "a view", "m": "a materialized view", "f": "a foreign table"}
+_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 
 def describe(connection: Connection, spec: SourceSpec) -> list[TableSchema]:
-    relations = [Relation(*row) for row in connection.execute(_RELATIONS)]
-    chosen: dict[Relation, TableRequest] = {}
-    for request in sorted(spec.tables, key=_is_pattern):
-        for relation in _matches(request, relations, spec.name):
-            chosen.setdefault(relation, request)
-    parameters = {"oids": [relation.oid for relation in chosen], "publication": spec.object_name}
-    attributes: dict[int, list[Any]] = {relation.oid: [] for relation in chosen}
-    for oid, *attribute in connection.execute(_COLUMNS, parameters):
-        attributes[oid].append(attribute)
-    keys = {oid: Key(*key) for oid, *key in connection.execute(_KEYS, parameters)}
-    published: dict[int, str] = dict(connection.execute(_PUBLISHED, parameters).fetchall())
-    return [
-        _schema(spec.name, relation, request, attributes[relation.oid], keys.get(relation.oid, Key()), published)
-        for relation, request in chosen.items()
-    ]
+    survey = Survey(connection, spec)
+    raise_first(survey.misnamed, ConfigError)
+    raise_first(survey.findings)
+    return survey.tables
 
 
 def identifier(table: TableSchema) -> sql.Identifier:
-    return sql.Identifier(table.details["schema"], table.name)
+    return sql.Identifier(table.details["schema"], table.details["name"])
+
+
+class Survey:
+    """The requested tables, and all that is wrong with them. Make it inside a repeatable-read transaction."""
+
+    def __init__(self, connection: Connection, spec: SourceSpec) -> None:
+        self.tables: list[TableSchema] = []
+        self.misnamed: list[Finding] = []
+        self.findings: list[Finding] = []
+        self._source, self._version = spec.name, connection.info.server_version
+        self._relations = relations = Relations(connection)
+        self.publication = Publication(connection, spec)
+        self.chosen = self._choose(spec.tables)
+        self._attributes = relations.attributes([table.oid for table in self.chosen])
+        self._keys = relations.keys({part.oid for table in self.chosen for part in (table, *relations.leaves(table))})
+        self.logged = [table for table in self.chosen if self._is_for_log(table)]
+        """Those that the log is to carry, once the findings are mended."""
+        if self.logged and self.publication.is_given:
+            self.findings += self.publication.faults()
+        for table in self.chosen:
+            self._describe(table)
+
+    def _choose(self, requests: Collection[TableRequest]) -> dict[Relation, TableRequest]:
+        chosen: dict[Relation, TableRequest] = {}
+        relations = self._relations.by_oid.values()
+        for request in sorted(requests, key=_is_pattern):
+            found = _matches(request, relations)
+            if not found:
+                problem = f"Source {self._source} has no table `{request.pattern}`."
+                self.misnamed.append(Finding(problem, _suggestion(request.pattern, relations)))
+            elif request.name and len(found) > 1:
+                problem = f"`from: {request.pattern}` matches {len(found)} tables of source {self._source}."
+                self.misnamed.append(Finding(problem, "Name exactly one."))
+                continue
+            for table in found:
+                first = chosen.setdefault(table, request)
+                if (first.name or table.name) != (request.name or table.name) and not _is_pattern(request):
+                    problem = f"Source {self._source} lists {table.schema}.{table.name} under two names."
+                    self.misnamed.append(Finding(problem, "Keep one, and make the other a model."))
+        return chosen
+
+    def _is_for_log(self, table: Relation) -> bool:
+        capture = self.chosen[table].capture
+        return table.kind not in _KINDS and (capture == "log" or not (capture or self._obstacles(table)))
+
+    def _obstacles(self, table: Relation) -> list[Obstacle]:
+        for above in self._relations.ancestors(table):
+            if (above in self.chosen and self._is_for_log(above)) or self.publication.absorbs_partitions(above):
+                return [Obstacle(f"is published as part of {above.name}", f"capture only {above.name}")]
+        # Before 18, the server lets generated columns be missing from a replica identity.
+        unsent = [each.name for each in self._unsent(table)] if self._version >= 180000 else []
+        return list(obstacles(table, self._relations.leaves(table), self._keys, unsent))
+
+    def _unsent(self, table: Relation) -> list[Attribute]:
+        return [each for each in self._attributes[table.oid] if not self.publication.sends(table, each)]
+
+    def _describe(self, table: Relation) -> None:
+        request, unsent = self.chosen[table], self._unsent(table)
+        name = request.name or table.name
+        target, key = f"{self._source}.{name}", tuple(self._keys[table.oid].columns)
+        attributes = [each for each in self._attributes[table.oid] if each not in unsent]
+        if not attributes or any(each.name in key for each in unsent):
+            problem = "has a generated column in its key" if attributes else "has no columns"
+            self.findings.append(Finding(f"{target} {problem}, so it cannot be captured.", "Leave it out of `tables`."))
+            return
+        if table.kind in _KINDS and request.capture != "compare":
+            problem = f"{target} is {_KINDS[table.kind]}, which log capture cannot follow."
+            self.findings.append(Finding(problem, "Leave it out of `tables`, or list it with `capture: compare`."))
+            return
+
+        notices = [
+            f"{target}: the generated column {each.name} is left out, because the log does not carry it"
+            for each in unsent
+        ]
+        for reason, fix, statement in self._obstacles(table) if request.capture != "compare" else ():
+            if request.capture:
+                problem = f"{target} {reason}, so the log cannot carry it."
+                remedy = f"Use `capture: compare`, or first {fix}."
+                self.findings.append(Finding(problem, remedy, (statement,) if statement else ()))
+            else:
+                notices.append(f"{target} {reason}, so it is captured by comparison; for the log, {fix}")
+                break
+
+        types = [[each.type, each.modifier] for each in attributes]
+        details: dict[str, Any] = {"schema": table.schema, "name": table.name, "kind": table.kind, "types": types}
+        if is_logged := table in self.logged:
+            details |= self._log_details(table, attributes)
+            if self.publication.is_given:
+                self.findings += self.publication.faults_for(table, self._relations.ancestors(table), attributes)
+        columns = tuple(Column(a.name, engine_type(a.base_type, a.base_modifier), str(a.number)) for a in attributes)
+        self.tables.append(
+            TableSchema(name, columns, key, "log" if is_logged else "compare", str(table.oid), details, tuple(notices))
+        )
+
+    def _log_details(self, table: Relation, attributes: list[Attribute]) -> dict[str, Any]:
+        details: dict[str, Any] = {
+            "identity": table.identity,
+            "revisions": [each.revision for each in attributes],
+            # Under full identity, the log does not show that the key was gone for a while.
+            "key": self._keys[table.oid].primary if table.identity == "f" else None,
+            "published": self.publication.revision(table, self._relations.ancestors(table)),
+        }
+        if table.kind == "p":
+            # The log has no rows for a partition that is attached, detached, dropped or truncated.
+            details["partitions"] = {
+                str(leaf.oid): [leaf.file, *(each.attachment for each in (leaf, *self._relations.ancestors(leaf)))]
+                for leaf in self._relations.leaves(table)
+            }
+        return details
 
 
 def _is_pattern(request: TableRequest) -> bool:
     return "*" in request.pattern or "?" in request.pattern
 
 
-def _matches(request: TableRequest, relations: Sequence[Relation], source: str) -> list[Relation]:
+def _matches(request: TableRequest, relations: Collection[Relation]) -> list[Relation]:
     pattern = request.pattern.replace("[", "[[]")
     found = [
         relation
@@ -106,65 +151,11 @@ def _matches(request: TableRequest, relations: Sequence[Relation], source: str) 
         if (relation.visible and fnmatchcase(relation.name, pattern))
         or ("." in pattern and fnmatchcase(f"{relation.schema}.{relation.name}", pattern))
     ]
-    if _is_pattern(request):
-        found = [relation for relation in found if relation.kind in "rp" and not relation.is_partition]
-    if not found:
-        names = [r.name if r.visible else f"{r.schema}.{r.name}" for r in relations]
-        alike = [name for name in names if name.lower().rpartition(".")[2] == request.pattern.lower()]
-        raise ConfigError(
-            f"Source {source} has no table `{request.pattern}`.",
-            f"Did you mean `{alike[0]}`?"
-            if alike
-            else suggest(request.pattern, names, "Correct `tables`, or the database in the source's url."),
-        )
-    return found
+    return [each for each in found if each.kind in "rp" and not each.parent] if _is_pattern(request) else found
 
 
-def _schema(
-    source: str,
-    relation: Relation,
-    request: TableRequest,
-    attributes: list[Any],
-    index: Key,
-    published: dict[int, str],
-) -> TableSchema:
-    target = f"{source}.{relation.name}"
-    columns, types, revisions, notices = [], [], [], []
-    for number, name, type_oid, modifier, base_oid, base_modifier, generated, revision in attributes:
-        if generated:
-            notices.append(f"{target}: the generated column {name} is left out, because the log does not carry it")
-            continue
-        columns.append(Column(name, engine_type(base_oid, base_modifier), str(number)))
-        types.append([type_oid, modifier])
-        revisions.append(revision)
-    key = tuple(column.name for column in columns if int(column.id) in index.numbers)
-    if not columns or len(key) < len(index.numbers):
-        problem = "has a generated column in its key" if columns else "has no columns"
-        raise SourceError(f"{target} {problem}, which cannot be captured yet.", "Leave it out of `tables`.")
-
-    capture = request.capture or "log"
-    if capture == "log" and (relation.kind != "r" or not relation.logged):
-        raise SourceError(
-            f"{target} is {_KINDS.get(relation.kind, 'an unlogged table')}, which log capture cannot follow.",
-            f"Leave it out of `tables`, or list it as `{relation.name}: {{capture: compare}}`.",
-        )
-    # Publishing a table without a replica identity would make the application's updates fail.
-    identified = relation.identity == "f" or index.is_identity or (relation.identity == "d" and bool(key))
-    if capture == "log" and not identified:
-        name = sql.Identifier(relation.schema, relation.name).as_string()
-        fix = f"give it a primary key, or run ALTER TABLE {name} REPLICA IDENTITY FULL"
-        if request.capture:
-            raise SourceError(f"{target} has no replica identity, so the log cannot carry it.", f"First {fix}.")
-        capture = "compare"
-        notices.append(f"{target} has no replica identity, so it is captured by comparison; for the log, {fix}")
-
-    details: dict[str, Any] = {"schema": relation.schema, "kind": relation.kind, "types": types}
-    if capture == "log":
-        details |= {
-            "identity": relation.identity,
-            "revisions": revisions,
-            # Under full identity, the log does not show that the key was gone for a while.
-            "key": index.constraint if relation.identity == "f" else None,
-            "published": published.get(relation.oid),
-        }
-    return TableSchema(relation.name, tuple(columns), key, capture, str(relation.oid), details, tuple(notices))
+def _suggestion(pattern: str, relations: Collection[Relation]) -> str:
+    names = [each.name if each.visible else f"{each.schema}.{each.name}" for each in relations]
+    if alike := [name for name in names if name.lower().rpartition(".")[2] == pattern.lower()]:
+        return f"Did you mean `{alike[0]}`?"
+    return suggest(pattern, names, "Correct `tables`, or the database in the source's url.")

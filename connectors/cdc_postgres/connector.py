@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
-from psycopg import sql
+from psycopg import errors, sql
 
 from cdc_engine.changes import Position, TableSchema
 from cdc_engine.connector import Anchor, Finding, SourceSpec
-from cdc_engine.errors import SourceError
 from cdc_postgres import catalog
+from cdc_postgres.checks import Checks
+from cdc_postgres.findings import raise_first
 from cdc_postgres.lsn import format_lsn, parse_lsn
-from cdc_postgres.server import Server
+from cdc_postgres.origin import Origin, divergence
+from cdc_postgres.pgoutput import Decoder
+from cdc_postgres.publication import Publication
+from cdc_postgres.server import Connection, Server
 from cdc_postgres.slot import Slot
 from cdc_postgres.snapshot import PostgresSnapshot
 from cdc_postgres.stream import PostgresStream
@@ -27,57 +30,83 @@ class PostgresConnector:
         self._server = Server(spec.name, spec.url)
         self._connection = self._server.connect()
         self._slot = Slot(self._connection, spec)
+        self._checks = Checks(self._server, self._connection)
+        self._described: list[TableSchema] = []
 
     def describe(self) -> list[TableSchema]:
-        with self._server.errors(), self._connection.transaction():
-            self._connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            tables = catalog.describe(self._connection, self._spec)
-            if any(table.capture == "log" for table in tables):
-                self._require_logical_decoding()
-            return tables
+        with self._server.errors(), self._one_instant():
+            self._described = catalog.describe(self._connection, self._spec)
+            if any(table.capture == "log" for table in self._described):
+                raise_first(self._checks.decoding())
+            return self._described
 
     def check(self, position: Position | None) -> tuple[list[Finding], list[TableSchema]]:
-        return [], self.describe()
+        with self._server.errors():
+            with self._one_instant():
+                survey = catalog.Survey(self._connection, self._spec)
+                findings = [*survey.misnamed, *survey.findings, *self._checks.rights(survey)]
+            for notice in (notice for table in survey.tables for notice in table.notices):
+                fact, _, advice = notice.partition("; for the log, ")
+                remedy = f"For the log, {advice}." if advice else "Compute it in a model, if it is needed."
+                findings.append(Finding(f"{fact}.", remedy, is_error=False))
+            if survey.logged:
+                findings += self._checks.decoding()
+                if not self._checks.is_standby():
+                    findings += self._check_log(position)
+            return list(dict.fromkeys(findings)), survey.tables
 
     def can_resume(self, position: Position) -> bool:
         with self._server.errors():
-            offset = parse_lsn(position.offset)
-            if position.server != self._identity or offset > parse_lsn(
-                self._value("SELECT pg_current_wal_insert_lsn()")
-            ):
-                raise SourceError(
-                    f"Source {self._spec.name} is not the database that this warehouse has followed: "
-                    "it is another one, or was restored from an older backup.",
-                    "Correct the source's url. To accept the database as it is, run `cdc teardown --yes` and then "
-                    "`cdc run`, which records the differences.",
-                )
-            published, slot = self._slot.is_published(used_before=True), self._slot.state()
-            return published and slot is not None and slot.usable and slot.confirmed <= offset
+            if self._checks.is_standby():
+                raise_first(self._checks.decoding())
+            raise_first(divergence(self._server, self._connection, self._spec, position))
+            raise_first(self._slot.conflicts(self._checkpoint(position)))
+            return self._is_whole(position)
 
     def prepare(self, tables: Sequence[TableSchema], position: Position | None) -> None:
-        with self._server.errors():
-            if logged := [table for table in tables if table.capture == "log"]:
-                self._slot.publish(logged, used_before=position is not None)
-            else:
-                self._slot.remove(used_before=position is not None)
+        logged, slot = [table for table in tables if table.capture == "log"], self._slot
+        with self._server.errors(), self._connection.transaction():
+            checkpoint = self._checkpoint(position)
+            if not logged:
+                # On a standby, where tables can still be compared, we have made nothing.
+                if not self._checks.is_standby():
+                    slot.remove(checkpoint)
+                return
+            raise_first(slot.conflicts(checkpoint))
+            publication = Publication(self._connection, self._spec)
+            if publication.is_given:
+                if position:
+                    # Now, while the checkpoint still shows that it is ours.
+                    if not self._is_whole(position):
+                        slot.drop()
+                    slot.drop_claim()
+                slot.drop_publication()
+                return
+            if not publication.oid:
+                # A slot cannot be read across the time when its publication was missing.
+                slot.remove(checkpoint)
+                publication.create(slot.mark)
+            publication.align(logged)
 
     @contextmanager
     def snapshot(self, tables: Sequence[TableSchema], anchor: Anchor) -> Iterator[PostgresSnapshot]:
         with self._server.errors(), ExitStack() as stack:
             if anchor is Anchor.START:
+                raise_first(self._slot.conflicts(None))
                 self._slot.drop()
             # Taken first, so that no transaction after the snapshot seems to come before it.
             source_time, position = self._value(_NOW), None
             reader = stack.enter_context(closing(self._server.connect()))
             reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             if anchor is not Anchor.NONE:
-                slot = self._slot.name if anchor is Anchor.START else f"cdc_{uuid4().hex} TEMPORARY"
                 with closing(self._server.connect(replication=True)) as walsender:
-                    command = f"CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT"
-                    ((_, lsn, exported, _),) = walsender.execute(command.encode()).fetchall()
+                    lsn, exported = self._make_slot(walsender, anchor)
                     reader.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(exported))
                 position = self._position(lsn)
             yield PostgresSnapshot(self._server, reader, self._spec, tables, position, source_time)
+            if anchor is Anchor.START:
+                # The position was committed before the first part was.
+                self._slot.drop_claim()
 
     def mark(self) -> Position:
         # Committing a record of our own also flushes the log, and only flushed log is sent.
@@ -88,9 +117,10 @@ class PostgresConnector:
     def stream(
         self, tables: Sequence[TableSchema], start: Position, until: Position | None
     ) -> Iterator[PostgresStream]:
+        decoder = Decoder(self._spec.name, tables, self._described)
         with (
             self._server.errors(),
-            closing(PostgresStream(self._server, self._spec, tables, start, until)) as stream,
+            closing(PostgresStream(self._server, self._spec, decoder, self._position(start.offset), until)) as stream,
         ):
             stream.start()
             yield stream
@@ -103,7 +133,7 @@ class PostgresConnector:
 
     def teardown(self, position: Position | None) -> list[str]:
         with self._server.errors():
-            return self._slot.remove(used_before=position is not None and position.server == self._identity)
+            return self._slot.remove(self._checkpoint(position))
 
     def cancel(self) -> None:
         self._server.cancel()
@@ -111,25 +141,68 @@ class PostgresConnector:
     def close(self) -> None:
         self._server.close()
 
-    @cached_property
-    def _identity(self) -> str:
-        query = """
-            SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database
-            WHERE datname = current_database()
-        """
-        return str(self._value(query))
+    def _check_log(self, position: Position | None) -> Iterator[Finding]:
+        state = self._slot.state()
+        refusals = list(self._checks.replication(state, needs_claim=self._spec.publication is not None))
+        yield from refusals
+        conflicts = self._slot.conflicts(self._checkpoint(position))
+        yield from conflicts
+        # Following a timeline's history takes a replication connection.
+        if position and not any(finding.is_error for finding in refusals):
+            diverged = divergence(self._server, self._connection, self._spec, position)
+            yield from diverged
+            if not (diverged or conflicts or self._is_whole(position)):
+                yield Finding(
+                    f"The log of source {self._spec.name} no longer reaches back to the checkpoint.",
+                    "The next run reads every table again, and records the period in _cdc.gaps.",
+                    is_error=False,
+                )
+        yield from self._checks.retention(None if conflicts else state)
+        yield from self._checks.open_transactions()
+
+    def _is_whole(self, position: Position) -> bool:
+        slot = self._slot.state()
+        return (
+            Origin.of(position).publication == self._origin().publication
+            and (self._spec.publication is not None or self._slot.is_marked())
+            and slot is not None
+            and slot.usable
+            and slot.confirmed <= parse_lsn(position.offset)
+        )
+
+    def _make_slot(self, walsender: Connection, anchor: Anchor) -> tuple[str, str]:
+        """Where the slot begins, and the name of the snapshot at that position."""
+        slot, options = f"cdc_{uuid4().hex} TEMPORARY", "EXPORT_SNAPSHOT"
+        if anchor is Anchor.START:
+            slot = self._slot.name
+            if walsender.info.server_version >= 170000:
+                options = "(SNAPSHOT 'export', FAILOVER)"
+            if self._spec.publication:
+                self._slot.claim()
+        try:
+            command = f"CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput {options}"
+            ((_, lsn, exported, _),) = walsender.execute(command.encode()).fetchall()
+        except errors.DuplicateObject:
+            # Another warehouse got there first.
+            self._slot.drop_claim()
+            raise
+        return lsn, exported
+
+    @contextmanager
+    def _one_instant(self) -> Iterator[None]:
+        with self._connection.transaction():
+            self._connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield
+
+    def _checkpoint(self, position: Position | None) -> int | None:
+        is_here = position and not self._checks.is_standby() and self._origin().is_same_database(Origin.of(position))
+        return parse_lsn(position.offset) if position and is_here else None
+
+    def _origin(self) -> Origin:
+        return Origin.current(self._connection, self._spec)
 
     def _position(self, lsn: str) -> Position:
-        return Position(format_lsn(parse_lsn(lsn)), self._identity)
+        return Position(format_lsn(parse_lsn(lsn)), str(self._origin()))
 
     def _value(self, query: str) -> Any:
         return self._connection.execute(query.encode()).fetchall()[0][0]
-
-    def _require_logical_decoding(self) -> None:
-        if (level := self._value("SHOW wal_level")) != "logical":
-            raise SourceError(
-                f"Source {self._spec.name} has wal_level = {level}, and log capture needs logical.",
-                "Run `ALTER SYSTEM SET wal_level = logical;` as a superuser, and restart the server.",
-            )
-        if self._value("SELECT pg_is_in_recovery()"):
-            raise SourceError(f"Source {self._spec.name} is a standby.", "Point the source's url at the primary.")

@@ -29,9 +29,12 @@ _LEAST_SIZE = np.array([_SIZES.get(kind, np.iinfo(np.int64).max) for kind in ran
 
 
 class Decoder:
-    def __init__(self, source: str, tables: Sequence[TableSchema]) -> None:
+    def __init__(self, source: str, tables: Sequence[TableSchema], latest: Sequence[TableSchema] = ()) -> None:
+        """`latest` is the catalog as the engine last saw it. Partitions that are new there will be read anyway."""
         self._source = source
         self._tables = {int(table.id): table for table in tables}
+        self._partitions = {int(oid) for table in (*tables, *latest) for oid in table.details.get("partitions", ())}
+        self._last_described = 0
         self._unfinished = np.empty((2, 0), np.int64)
         """The commit position and time of a transaction that the last batch ended inside."""
 
@@ -76,6 +79,11 @@ class Decoder:
         for index, oid in zip(indexes.tolist(), messages.field(indexes, 1, ">u4").tolist(), strict=True):
             if oid in self._tables and not _has_shape(messages.body(index), self._tables[oid]):
                 altered.setdefault(oid, int(transaction[index]))
+            # A partition is described right after its root. An unknown one may be gone before the catalog is polled.
+            root = self._tables.get(self._last_described)
+            if root and "partitions" in root.details and oid not in self._partitions and oid not in self._tables:
+                altered.setdefault(self._last_described, int(transaction[index]))
+            self._last_described = oid
         return altered
 
 

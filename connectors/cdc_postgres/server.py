@@ -1,5 +1,6 @@
 """Connections to the source, and what their failures mean."""
 
+import os
 import re
 import weakref
 from collections.abc import Iterator
@@ -19,8 +20,11 @@ LOCK_TIMEOUT = "30s"
 _SESSION = f"""
     SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
     SET bytea_output = hex; SET lc_monetary = 'C'; SET row_security = off;
+    SET search_path = pg_catalog; SET quote_all_identifiers = off; SET standard_conforming_strings = on;
     SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0;
-    SET lock_timeout = '{LOCK_TIMEOUT}'; SET synchronous_commit = local; SET default_transaction_read_only = off
+    SET lock_timeout = '{LOCK_TIMEOUT}'; SET synchronous_commit = local; SET default_transaction_read_only = off;
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'
 """
 _DEFAULTS = {
     "fallback_application_name": "cdc-engine",
@@ -30,6 +34,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "60000",
 }
+_VARIABLES = {"connect_timeout": "PGCONNECT_TIMEOUT"}
 _URL_FORM = "Write it as postgresql://user:password@host:5432/database, with @ / ? % in a password as %40 %2F %3F %25."
 
 # libpq reports no SQLSTATE for a failed connection, so these go by its words.
@@ -42,7 +47,7 @@ _REFUSALS = {
     r"invalid .*value|certificate|does not support SSL": "Correct the options in the source's url.",
 }
 _REMEDIES = {
-    "42501": "The role must own the tables, have CREATE on the database, and be exempt from row-level security.",
+    "42501": "Run `cdc check`, which lists every right that the role lacks, with the SQL that grants it.",
     "53400": "Raise max_replication_slots on the server, or drop a slot that is no longer used.",
 }
 # A lost connection, a shutdown, too many connections, a deadlock, a slot that its last reader still holds,
@@ -53,7 +58,8 @@ _TRANSIENT = ("08", "57P0", "53300", "40", "55006", "42704", "42P01")
 class Server:
     def __init__(self, source: str, url: str) -> None:
         self.source = source
-        self._parameters = _DEFAULTS | _parse(source, url) | {"client_encoding": "UTF8"}
+        defaults = {name: value for name, value in _DEFAULTS.items() if _VARIABLES.get(name, "") not in os.environ}
+        self._parameters = defaults | _parse(source, url) | {"client_encoding": "UTF8"}
         self._open: weakref.WeakSet[Connection] = weakref.WeakSet()
 
     def connect(self, *, replication: bool = False) -> Connection:
@@ -88,6 +94,13 @@ class Server:
             raise TransientError(
                 f"Source {self.source} waited {LOCK_TIMEOUT} for another transaction to end{self._oldest()}.",
                 "Let it finish, or end it, and try again.",
+            ) from None
+        except (psycopg.errors.CharacterNotInRepertoire, psycopg.errors.UntranslatableCharacter):
+            # The server's own message quotes bytes of the value.
+            raise SourceError(
+                f"Source {self.source} holds text that cannot be converted from its encoding to UTF-8.",
+                "Correct the value, whose bytes are in the server's log. If it was written during capture, the log "
+                "still has it: then run `cdc teardown --yes` and `cdc run`, which records the differences.",
             ) from None
         except psycopg.Error as error:
             state = error.sqlstate or ("08" if isinstance(error, psycopg.OperationalError) else "")

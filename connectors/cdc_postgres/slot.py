@@ -1,20 +1,22 @@
-"""The publication and the replication slot, and whose they are.
+"""The replication slot, and whose it is.
 
-A slot can bear no mark, so the publication of the same name carries the owner's id in its comment.
-The publication is made before the slot and dropped after it.
+A slot can bear no mark, so our publication of the same name carries the owner's id in its comment.
+It is made before the slot and dropped after it.
+
+Without that publication, the slot is ours if it has not passed our checkpoint, since one made later
+would begin after it. Until the first checkpoint is committed, a claim stands in: an empty physical
+slot, which holds no WAL, named after the owner.
 """
 
-from collections.abc import Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 import psycopg
 from psycopg import sql
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from cdc_engine.changes import TableSchema
-from cdc_engine.connector import SourceSpec
-from cdc_engine.errors import SourceError
-from cdc_postgres.catalog import identifier
+from cdc_engine.connector import Finding, SourceSpec
+from cdc_postgres.findings import raise_first
 from cdc_postgres.lsn import parse_lsn
 from cdc_postgres.server import Connection
 
@@ -32,81 +34,92 @@ class SlotState(NamedTuple):
     retained_bytes: int
     usable: bool
     in_this_database: bool
+    active: bool
 
 
 class Slot:
+    """A `checkpoint` is the offset last committed, if that was in this database."""
+
     def __init__(self, connection: Connection, spec: SourceSpec) -> None:
-        self._connection, self._source = connection, spec.name
+        self._connection, self._spec = connection, spec
         self.name = spec.object_name
-        self._mark = f"cdc-engine warehouse {spec.owner}"
+        self.mark = f"cdc-engine warehouse {spec.owner}"
+        self._any_claim = f"cdc_claim_{_digest(self.name)}_"
+        self._claim = self._any_claim + _digest(spec.owner)
 
     def state(self) -> SlotState | None:
+        # Through JSON, because only 17 and later give a reason for invalidation.
         query = """
             SELECT coalesce(confirmed_flush_lsn, '0/0')::text, coalesce(pg_current_wal_lsn() - restart_lsn, 0),
-                wal_status <> 'lost' AND plugin = 'pgoutput', database IS NOT DISTINCT FROM current_database()
-            FROM pg_replication_slots WHERE slot_name = %s
+                wal_status <> 'lost' AND plugin = 'pgoutput' AND to_jsonb(s) ->> 'invalidation_reason' IS NULL,
+                database IS NOT DISTINCT FROM current_database(), active
+            FROM pg_replication_slots s WHERE slot_name = %s
         """
-        for confirmed, retained, usable, here in self._connection.execute(query, [self.name]):
-            return SlotState(parse_lsn(confirmed), int(retained), bool(usable), here)
+        for confirmed, retained, usable, here, active in self._connection.execute(query, [self.name]):
+            return SlotState(parse_lsn(confirmed), int(retained), bool(usable), here, active)
         return None
 
-    def is_published(self, *, used_before: bool) -> bool:
-        """Whether our publication exists. Raises if it or the slot belongs to someone else."""
-        query = "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = %s"
-        comment, state = self._connection.execute(query, [self.name]).fetchone(), self.state()
-        ours = comment == (self._mark,) if comment else used_before or not state
-        if not ours or (state and not state.in_this_database):
-            raise SourceError(
-                f"The slot or publication {self.name} on source {self._source} belongs to another warehouse.",
+    def is_marked(self) -> bool:
+        """Whether our own publication exists."""
+        return self._comment() == (self.mark,)
+
+    def conflicts(self, checkpoint: int | None) -> list[Finding]:
+        comment, state = self._comment(), self.state()
+        if comment:
+            ours = comment == (self.mark,)
+        else:
+            ours = not state or (checkpoint is not None and state.confirmed <= checkpoint) or self.is_claimed()
+        if ours and (not state or state.in_this_database):
+            return []
+        # Not among the finding's statements: a script that is run unread must not end another's capture.
+        drops = [f"SELECT pg_drop_replication_slot('{self.name}');"] if state else []
+        drops += [f"DROP PUBLICATION {self.name};"] if comment else []
+        return [
+            Finding(
+                f"The slot or publication {self.name} on source {self._spec.name} belongs to another warehouse.",
                 "Give this project another `name`, or run `cdc teardown --yes` with the warehouse that made it. "
-                f"If that warehouse is gone for good, run on the source: "
-                f"SELECT pg_drop_replication_slot('{self.name}'); DROP PUBLICATION {self.name};",
+                f"If that warehouse is gone for good, run on the source: {' '.join(drops)}",
             )
-        return comment is not None
+        ]
 
-    def publish(self, tables: Sequence[TableSchema], *, used_before: bool) -> None:
-        """Named tables only: a column list or a row filter could make the application's updates fail."""
-        connection, name = self._connection, sql.Identifier(self.name)
-        with connection.transaction():
-            if not self.is_published(used_before=used_before):
-                # A slot cannot be read across the time when its publication was missing.
-                self.drop()
-                connection.execute(sql.SQL("CREATE PUBLICATION {}").format(name))
-                connection.execute(sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, self._mark))
-            self._undo_narrowing()
-            query = """
-                SELECT prrelid::text, prrelid::regclass::text FROM pg_publication_rel
-                WHERE prpubid = (SELECT oid FROM pg_publication WHERE pubname = %s)
-            """
-            published: dict[str, str] = dict(connection.execute(query, [self.name]).fetchall())
-            wanted = {table.id: identifier(table).as_string() for table in tables}
-            for verb, these, others in (("DROP", published, wanted), ("ADD", wanted, published)):
-                if names := [f"ONLY {table}" for oid, table in these.items() if oid not in others]:
-                    connection.execute(f"ALTER PUBLICATION {self.name} {verb} TABLE {', '.join(names)}".encode())
+    def is_claimed(self) -> bool:
+        query = "SELECT FROM pg_replication_slots WHERE slot_name = %s"
+        return bool(self._connection.execute(query, [self._claim]).fetchall())
 
-    def _undo_narrowing(self) -> None:
-        """Take off limits that were set by hand. That shows in the tables' schemas, so they are read again."""
-        # Through JSON, because PostgreSQL 14 has neither row filters nor column lists.
-        query = """
-            SELECT 'SET (publish = ''insert, update, delete, truncate'')' FROM pg_publication
-            WHERE pubname = %(name)s AND NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate)
-            UNION ALL
-            SELECT 'DROP TABLE ONLY ' || prrelid::regclass FROM pg_publication_rel r
-            JOIN pg_publication p ON p.oid = r.prpubid
-            WHERE pubname = %(name)s AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
-        """
-        for (action,) in self._connection.execute(query, {"name": self.name}).fetchall():
-            self._connection.execute(f"ALTER PUBLICATION {self.name} {action}".encode())
+    def claim(self) -> None:
+        """While the slot does not exist. An earlier claim came to nothing, and must not cover the slot we make."""
+        query = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE starts_with(slot_name, %s)"
+        self._connection.execute(query, [self._any_claim])
+        self._connection.execute("SELECT pg_create_physical_replication_slot(%s)", [self._claim])
+
+    def drop_claim(self) -> None:
+        self._drop(self._claim)
+
+    def drop(self) -> bool:
+        return self._drop(self.name)
+
+    def drop_publication(self) -> bool:
+        if marked := self.is_marked():
+            self._connection.execute(sql.SQL("DROP PUBLICATION {}").format(sql.Identifier(self.name)))
+        return marked
+
+    def remove(self, checkpoint: int | None) -> list[str]:
+        raise_first(self.conflicts(checkpoint))
+        removed = [f"replication slot {self.name}"] if self.drop() else []
+        self.drop_claim()
+        return removed + ([f"publication {self.name}"] if self.drop_publication() else [])
+
+    def _comment(self) -> tuple[str | None, ...] | None:
+        if self._spec.publication == self.name:
+            return None
+        query = "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = %s"
+        return self._connection.execute(query, [self.name]).fetchone()
 
     @once_released
-    def drop(self) -> bool:
+    def _drop(self, name: str) -> bool:
         query = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s"
-        return bool(self._connection.execute(query, [self.name]).fetchall())
+        return bool(self._connection.execute(query, [name]).fetchall())
 
-    def remove(self, *, used_before: bool) -> list[str]:
-        published = self.is_published(used_before=used_before)
-        removed = [f"replication slot {self.name}"] if self.drop() else []
-        if published:
-            self._connection.execute(sql.SQL("DROP PUBLICATION {}").format(sql.Identifier(self.name)))
-            removed.append(f"publication {self.name}")
-        return removed
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:16]

@@ -81,6 +81,9 @@ class PostgresSnapshot:
             pages = (f"({page},0)" for page in (part * step, (part + 1) * step))
             query += sql.SQL(" WHERE ctid >= {} AND ctid < {}").format(*pages)
         with self._transaction() as connection:
+            if kind == "v":
+                # The functions that a view calls may rely on it.
+                connection.execute("SET LOCAL search_path TO DEFAULT")
             # A table that is rewritten after the snapshot was taken reads as empty, so rule that out.
             connection.execute(sql.SQL("SELECT FROM {} LIMIT 0").format(name))
             if connection.execute(_ALTERED, {"oid": table.id}).fetchall():

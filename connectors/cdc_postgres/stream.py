@@ -8,15 +8,14 @@ starting from it sends every commit after. Nothing but a committed position is e
 import select
 import struct
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import psycopg
-from psycopg import errors, pq
+from psycopg import errors, pq, sql
 
 from cdc_engine.buffers import integers
-from cdc_engine.changes import ChangeBatch, Position, TableSchema
+from cdc_engine.changes import ChangeBatch, Position
 from cdc_engine.connector import SourceSpec
 from cdc_postgres.lsn import EPOCH, format_lsn, parse_lsn
 from cdc_postgres.messages import BEGIN, COMMIT, Messages
@@ -43,12 +42,12 @@ class PostgresStream:
         self,
         server: Server,
         spec: SourceSpec,
-        tables: Sequence[TableSchema],
+        decoder: Decoder,
         start: Position,
         until: Position | None,
     ) -> None:
         self._server, self._spec, self._origin = server, spec, start.server
-        self._decoder = Decoder(spec.name, tables)
+        self._decoder = decoder
         self._until = parse_lsn(until.offset) if until else None
         self._position = self._acknowledged = parse_lsn(start.offset)
         self._source_time = 0
@@ -66,7 +65,9 @@ class PostgresStream:
     @once_released
     def start(self) -> None:
         name = self._spec.object_name
-        options = f"proto_version '1', publication_names '{name}'"
+        # An identifier inside a string, in a grammar that knows no backslash escapes.
+        publication = sql.Identifier(self._spec.publication or name).as_string().replace("'", "''")
+        options = f"proto_version '1', publication_names '{publication}'"
         result = self._pgconn.exec_(
             f"START_REPLICATION SLOT {name} LOGICAL {format_lsn(self._position)} ({options})".encode()
         )

@@ -120,20 +120,9 @@ def test_rows_hidden_by_row_level_security_are_an_error(source):
     assert made_on(source) == []
 
 
-@pytest.mark.parametrize(
-    ("kind", "definition"),
-    [
-        (
-            "partitioned",
-            "create table t (id int primary key, v text) partition by list (id); create table p partition of t default",
-        ),
-        ("unlogged", "create unlogged table t (id int primary key, v text)"),
-        ("view", "create table base (id int, v text); create view t as select * from base"),
-    ],
-)
-def test_what_the_log_cannot_follow_is_refused_and_can_be_compared(source, kind, definition):
-    source.sql(f"{definition}; insert into t values (1, 'a')")
-    with pytest.raises(SourceError, match=f"(?s){kind}.*capture: compare"):
+def test_a_view_is_refused_and_can_be_compared(source):
+    source.sql("create table base (id int, v text); create view t as table base; insert into t values (1, 'a')")
+    with pytest.raises(SourceError, match=r"(?s)a view.*capture: compare"):
         source.project(["t"]).snapshot()
     pipeline = source.project({"t": {"capture": "compare"}})
     pipeline.snapshot()

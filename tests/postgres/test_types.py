@@ -187,14 +187,28 @@ def test_values_that_sql_takes_for_equal_are_still_changes(source):
     ]
 
 
-def test_a_generated_column_is_left_out_with_a_notice(source):
+@pytest.mark.parametrize("identity", ["default", "full"])
+def test_a_generated_column_is_right_or_left_out_with_a_notice(source, identity):
     source.sql("create table t (id int primary key, twice int generated always as (id * 2) stored, v text)")
-    source.sql("insert into t (id, v) values (1, 'a')")
+    source.sql(f"alter table t replica identity {identity}; insert into t (id, v) values (1, 'a')")
     pipeline = source.project()
-    assert "generated column twice is left out" in source.cdc("snapshot").stderr
-    source.sql("insert into t (id, v) values (2, 'b')")
+    is_sent = source.sql("select current_setting('server_version_num')::int >= 180000")[0][0]
+    assert ("generated column twice is left out" in str(pipeline.check().sources)) != is_sent
+    pipeline.snapshot()
+    source.sql("update t set id = 2")
     pipeline.run(once=True)
-    assert rows(pipeline, "from shop.t order by id") == [(1, "a"), (2, "b")]
+    assert rows(pipeline, "from shop.t") == [(2, 4, "a") if is_sent else (2, "a")]
+
+
+def test_no_generated_column_in_a_full_identity_makes_updates_fail(source):
+    kind = "virtual" if source.sql("select current_setting('server_version_num')::int >= 180000")[0][0] else "stored"
+    source.sql(f"create table t (id int, twice int generated always as (id * 2) {kind})")
+    source.sql("alter table t replica identity full; insert into t values (1)")
+    pipeline = source.project()
+    pipeline.snapshot()
+    source.sql("update t set id = 2")
+    pipeline.run(once=True)
+    assert rows(pipeline, "from shop.t") == [(2,)]
 
 
 @pytest.mark.parametrize("key", ["primary key", ""])
