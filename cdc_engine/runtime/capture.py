@@ -134,7 +134,7 @@ class Capture:
     def _pursue(self, goal: Goal, writer: SourceWriter) -> None:
         caught_up = goal is Goal.SNAPSHOT
         while True:
-            self._align(writer)
+            self._align(writer, goal)
             self.known.set()
             if goal is Goal.FOLLOW and not self.reading.is_busy:
                 self._log.info("replicating", tables=len(self.schemas))
@@ -150,14 +150,14 @@ class Capture:
                 self._report()
                 return
 
-    def _align(self, writer: SourceWriter) -> None:
+    def _align(self, writer: SourceWriter, goal: Goal) -> None:
         """Make the source log the tables that it has now, and start the reads that they need."""
         connector, position = self._connector, writer.checkpoint.position
         resumable = position is not None and connector.can_resume(position)
         schemas, prepared = self._describe(), None
         while schemas != prepared:
             if resumable and any(schema.capture == "log" for schema in schemas):
-                self._prepare_beside_log(writer, schemas)
+                self._prepare_beside_log(writer, schemas, goal)
             else:
                 connector.prepare(schemas, position)
             prepared, schemas = schemas, self._describe()
@@ -187,8 +187,16 @@ class Capture:
         if wanted:
             self.reading.start(writer, wanted, order)
 
-    def _prepare_beside_log(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
+    def _prepare_beside_log(self, writer: SourceWriter, schemas: Sequence[TableSchema], goal: Goal) -> None:
         """Adding a table to the log can wait for a lock on it, and the other tables must not."""
+
+        def goes_on() -> bool:
+            self.reading.finish(writer)
+            unchanged = [schema for schema in schemas if writer.is_live(schema) and schema.name not in writer.copies]
+            if goal is Goal.FOLLOW and (due := self.reading.due(unchanged, on_schedule=True)):
+                self.reading.start(writer, due)
+            return not preparing.done()
+
         with closing(self._connect()) as spare, ThreadPoolExecutor(1, "cdc-prepare") as pool:
             preparing = pool.submit(spare.prepare, schemas, writer.checkpoint.position)
             try:
@@ -196,7 +204,7 @@ class Capture:
                     # New tables show as loading from now on, so that their models wait rather than fail.
                     writer.begin_reads([schema for schema in schemas if schema.name not in writer.tables])
                     self.known.set()
-                    self._follow(writer, None, lambda: not preparing.done())
+                    self._follow(writer, None, goes_on)
             finally:
                 cut_short([preparing], spare.cancel)
             preparing.result()

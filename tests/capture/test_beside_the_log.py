@@ -50,13 +50,16 @@ def pipeline(source):
 @pytest.mark.parametrize("obstacle", ["insert into u values (2, 'open')", "lock u in share mode", "lock u"])
 def test_a_table_that_waits_to_be_added_holds_up_no_other(source, obstacle):
     source.sql(TABLES)
-    source.project(["t"], models=copies_of("t")).snapshot()
+    source.sql("create table compared (id int)")
+    source.project(["t", "compared"], models=copies_of("t")).snapshot()
+    source.sql("insert into compared values (1)")
     pipeline = source.project(models=copies_of("t", "u"))
     with source.connect() as other:
         other.execute(f"begin; {obstacle}")
         with replicating(pipeline):
             eventually(lambda: "Lock" in source.sessions())
             assert_t_flows(source, pipeline)
+            eventually(lambda: rows(pipeline, "from shop.compared"), 25)
             assert (state(pipeline, "shop.u"), state(pipeline, "star.u_copy")) == ("loading", "waiting")
             other.execute("insert into u values (3, 'late'); commit")
             eventually(lambda: state(pipeline, "star.u_copy") == "current")
