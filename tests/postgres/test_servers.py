@@ -25,7 +25,7 @@ def own(tmp_path):
 
 def give(server, path):
     for each in (path, *path.rglob("*")):
-        shutil.chown(each, server.data.stat().st_uid)
+        shutil.chown(each, server.data.parent.stat().st_uid)
 
 
 def test_tls_is_verified_and_libpq_settings_apply(own, tmp_path, monkeypatch):
