@@ -6,9 +6,10 @@ from importlib.metadata import version
 from benchmarks.capture import bulk, oltp, snapshot
 from benchmarks.dimension import dimension
 from benchmarks.harness import bench
+from benchmarks.memory import memory
 from benchmarks.star import star
 
-WORKLOADS = {workload.__name__: workload for workload in (bulk, oltp, snapshot, dimension, star)}
+WORKLOADS = {workload.__name__: workload for workload in (bulk, oltp, snapshot, memory, dimension, star)}
 
 parser = argparse.ArgumentParser("python -m benchmarks", description="Each workload starts a server of its own.")
 parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}; default: all")

@@ -62,6 +62,7 @@ class PendingChanges:
 
     def apply(self, batch: Batch) -> Tally:
         session = self._session
+        session.make_room(self._intake.count)
         with self._intake.typed(batch) as changes:
             if self._has_amends:
                 changes = absent.without_amends(session, self.table, changes)

@@ -45,6 +45,7 @@ def correct(session: Session, before: StagedTable, copy: StagedTable, occasion: 
     batch, now, offset = occasion
     table = evolve.evolve(session, before, copy, now)
     count, ended = _count(session, copy.live), 0
+    session.make_room(count)
     if apply and table.key_since == now:
         ended = versions.end_all(session, table, now, batch)
     elif apply and table.schema.key:

@@ -4,10 +4,13 @@
 `_valid_from` (one distinct time per transaction) and `_position`.
 """
 
+from functools import partial
+
 from cdc_engine.changes import Op
 from cdc_engine.sql import BEGINNING, listed, refs, same_as_previous, same_key, timestamp
 from cdc_engine.staging.business_time import closing
 from cdc_engine.staging.ledger import UNPUBLISHED, Batch
+from cdc_engine.staging.slices import in_slices
 from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
@@ -31,8 +34,8 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch, *, o
         return session.run(add_new_keys)
 
     # A key that is only inserted needs no ordering and no comparison, and most keys are such.
-    revised, _ = session.scratch(f"SELECT DISTINCT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT}")
-    steps, _ = session.scratch(_steps(table, changes, revised, batch))
+    revised, count = session.scratch(f"SELECT DISTINCT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT}")
+    steps = in_slices(session, _states(table, changes, revised, batch), key, count, partial(_steps, table))
     is_stored = f"{same_key(key, 'l', 's')} AND s._seq = {_STORED}"
     # The columns that only the history still has are not among the steps, and must move with their version.
     ending = f"{steps} AS s"
@@ -78,26 +81,30 @@ def end_superseded(session: Session, table: StagedTable, batch: Batch) -> int:
     return count - session.run(f"INSERT INTO {table.live} ({version}) {latest}")
 
 
-def _steps(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:
-    """Each revised key's states in order: the stored one, then each transaction's, if it differs."""
-    columns = listed(table.keyed_columns)
-    values = [column for column in table.keyed_columns if column not in table.key]
-    in_order = f"WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)"
-    is_revised = f"SEMI JOIN {revised} AS r ON {same_key(table.key, 'c', 'r')}"
+def _states(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:
+    """Each revised key's stored version, and its changes."""
+    columns, is_revised = listed(table.keyed_columns), f"JOIN (FROM {revised}) USING ({listed(table.key)})"
     # DuckDB tests a one-column key before it reads the other columns, but not a longer one.
     first = listed(table.key[:1])
     narrowed = f"(FROM {table.live} WHERE {first} IN (SELECT {first} FROM {revised}))" if table.key[1:] else table.live
     return f"""
+        SELECT {columns}, {listed(OPENING)}, CAST({_STORED} AS BIGINT) AS _seq, TRUE AS _exists
+        FROM {narrowed} AS c SEMI {is_revised}
+        UNION ALL
+        SELECT {columns}, _valid_from, {_recorded(batch)}, NULL, _position, _seq, _op <> {Op.DELETE}
+        FROM {changes} AS c SEMI {is_revised}
+    """
+
+
+def _steps(table: StagedTable, states: str) -> str:
+    """Each key's states in order: the stored one, then each transaction's last, if it differs."""
+    values = [column for column in table.keyed_columns if column not in table.key]
+    in_order = f"WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)"
+    return f"""
         WITH net AS (
-            SELECT {columns}, _valid_from, {_recorded(batch)}, NULL, _position, _seq, _op <> {Op.DELETE}
-            FROM {changes} AS c {is_revised}
-            {in_order} QUALIFY lead(_valid_from) OVER w IS DISTINCT FROM _valid_from
-        ), states AS (
-            SELECT {columns}, {listed(OPENING)}, CAST({_STORED} AS BIGINT) AS _seq, TRUE AS _exists
-            FROM {narrowed} AS c JOIN (FROM {revised}) USING ({listed(table.key)})
-            UNION ALL SELECT * FROM net
+            FROM {states} {in_order} QUALIFY _seq = {_STORED} OR lead(_valid_from) OVER w IS DISTINCT FROM _valid_from
         ), differing AS (
-            SELECT *, lag(_exists, 1, FALSE) OVER w AS _existed FROM states
+            SELECT *, lag(_exists, 1, FALSE) OVER w AS _existed FROM net
             {in_order} QUALIFY _exists <> _existed OR (_exists AND NOT ({same_as_previous(values, "w")}))
         )
         SELECT * REPLACE (coalesce(_op, CASE WHEN _existed THEN 'update' ELSE 'insert' END) AS _op),

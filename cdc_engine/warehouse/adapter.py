@@ -41,6 +41,9 @@ class Session(Protocol):
     def scratch(self, query: str) -> tuple[str, int]:
         """Store a query's result until the next transaction ends. Returns its name and its row count."""
 
+    def make_room(self, rows: int) -> None:
+        """Told before statements that join or sort this many rows."""
+
     def discard(self, *scratch: str) -> None:
         """Free scratch tables early."""
 

@@ -22,8 +22,15 @@ _SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
     # A checkpoint rewrites every row group that changed, so at the default of 16 MB it dominates a backlog.
     "checkpoint_threshold": "128MB",
+    # The plan for small ASOF joins turns -0 inside a list into 0.
+    "asof_loop_join_threshold": 0,
+    # These three keep memory near the limit: row groups go to disk at once, and freed pages to the system.
+    "write_buffer_row_group_count": 1,
+    "allocator_flush_threshold": "16MB",
+    "allocator_bulk_deallocation_flush_threshold": "32MB",
 }
-FRUGAL_MEGABYTES = 256
+_MEGABYTES = (160, 400, 1600, None)
+"""The steps of a frugal warehouse's memory limit. None is DuckDB's own, 80% of the machine's memory."""
 _STORAGE_FAILURES = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 
 
@@ -36,7 +43,7 @@ class DuckDBWarehouse:
 
     def __init__(self, path: Path | None, timezone: str, *, read_only: bool = False, frugal: bool = False) -> None:
         self._timezone = timezone
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._cursors: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
         try:
             self._connection = duckdb.connect(path or ":memory:", read_only=read_only, config=_SETTINGS)
@@ -58,20 +65,18 @@ class DuckDBWarehouse:
                 f"The warehouse {path} is not a DuckDB database.", "Set `warehouse:` to a name that ends in .duckdb."
             )
 
-        self._megabytes: int | None = None
-        if frugal:
-            self._limit_memory(FRUGAL_MEGABYTES)
+        self._step = -1 if frugal else len(_MEGABYTES) - 1
+        self._allow_memory(0)
 
     def session(self) -> "DuckDBSession":
-        with self._lock, _translated(lambda: False):
+        with self._lock, _translated(self._allow_memory):
             self._cursors.add(cursor := self._connection.cursor())
-        session = DuckDBSession(cursor, self._grant_more_memory)
+        session = DuckDBSession(cursor, self._allow_memory)
         session.run(f"SET TimeZone = {literal(self._timezone)}; SET enable_progress_bar = false")
         return session
 
     def lift_memory_limit(self) -> None:
-        if self._megabytes:
-            self._limit_memory(None)
+        self._allow_memory(len(_MEGABYTES) - 1)
 
     def interrupt(self) -> None:
         with self._lock:
@@ -80,25 +85,23 @@ class DuckDBWarehouse:
                     cursor.interrupt()
 
     def close(self) -> None:
-        with _translated(lambda: False):
+        with _translated(self._allow_memory):
             self._connection.close()
 
-    def _grant_more_memory(self) -> bool:
-        if not (megabytes := self._megabytes):
-            return False
-        self._limit_memory(4 * megabytes if megabytes == FRUGAL_MEGABYTES else None)
-        return True
-
-    def _limit_memory(self, megabytes: int | None) -> None:
-        """None is DuckDB's own limit, 80% of the machine's memory."""
+    def _allow_memory(self, step: int | None) -> bool:
+        """Raise the limit to a step, or to the next. False if it was that high already."""
         with self._lock:
-            self._megabytes = megabytes
+            step = self._step + 1 if step is None else step
+            if not self._step < step < len(_MEGABYTES):
+                return False
+            self._step, megabytes = step, _MEGABYTES[step]
             self._connection.execute(f"SET memory_limit = '{megabytes}MB'" if megabytes else "RESET memory_limit")
+            return True
 
 
 class DuckDBSession:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, grant_more_memory: Callable[[], bool]) -> None:
-        self._connection, self._grant_more_memory = connection, grant_more_memory
+    def __init__(self, connection: duckdb.DuckDBPyConnection, allow_memory: Callable[[int | None], bool]) -> None:
+        self._connection, self._allow_memory = connection, allow_memory
         self._numbers = count()
         self._scratch: list[str] = []
 
@@ -125,7 +128,7 @@ class DuckDBSession:
         return int(result[0][0]) if result else 0
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        with _translated(self._grant_more_memory):
+        with _translated(self._allow_memory):
             return self._connection.execute(query).fetchall()
 
     def value(self, query: str) -> Any:
@@ -133,7 +136,7 @@ class DuckDBSession:
         return value
 
     def read(self, query: str) -> pa.Table:
-        with _translated(self._grant_more_memory):
+        with _translated(self._allow_memory):
             statements = self._connection.extract_statements(query)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise QueryError(
@@ -150,6 +153,10 @@ class DuckDBSession:
         self._scratch.append(name)
         return name, self.run(f"CREATE TEMP TABLE {name} AS {query}")
 
+    def make_room(self, rows: int) -> None:
+        if rows > 600_000:
+            self._allow_memory(1)
+
     def discard(self, *scratch: str) -> None:
         if scratch:
             self.run("; ".join(f"DROP TABLE IF EXISTS {name}" for name in scratch))
@@ -157,7 +164,7 @@ class DuckDBSession:
     @contextmanager
     def expose(self, data: pa.Table) -> Iterator[str]:
         name = f"_cdc_arrow_{next(self._numbers)}"
-        with _translated(self._grant_more_memory):
+        with _translated(self._allow_memory):
             self._connection.register(name, data)
         try:
             yield name
@@ -171,14 +178,14 @@ class DuckDBSession:
 
 
 @contextmanager
-def _translated(grant_more_memory: Callable[[], bool]) -> Iterator[None]:
+def _translated(allow_memory: Callable[[int | None], bool]) -> Iterator[None]:
     try:
         yield
     except duckdb.InterruptException:
         raise Interrupted from None
     except duckdb.Error as error:
         is_out_of_memory = isinstance(error, duckdb.OutOfMemoryException) or re.search(r"\S+ \w?i?B used\)", str(error))
-        if is_out_of_memory and not isinstance(error, duckdb.FatalException) and grant_more_memory():
+        if is_out_of_memory and not isinstance(error, duckdb.FatalException) and allow_memory(None):
             raise MoreMemoryGranted("The warehouse needed more memory.", "Try again.") from None
         if isinstance(error, _STORAGE_FAILURES):
             remedy = "Check the disk's free space and the file's permissions. What was committed is safe."

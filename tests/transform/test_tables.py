@@ -152,3 +152,39 @@ def test_a_change_to_a_large_share_is_recomputed_in_full_and_a_small_one_is_not(
 )
 def test_the_plan_says_how_a_model_is_kept_up_and_why(shop, sql, plan):
     assert shop.open({"model": table(sql)})["model"].built.plan == plan
+
+
+def test_totals_are_corrected_without_reading_their_groups(shop):
+    sql = "select g, count(*) as n, sum(v) as total, max(v) as most from shop.t group by g"
+    tables = "create table shop.t (id int primary key, g int, v int); insert into shop.t values (1, 1, 5), (2, 1, 7)"
+    shop.open({"totals": table(sql, "g")}, tables)
+    # Were the group read again, this would show in its totals.
+    shop.session.run("update _shop_live.t set v = 6 where id = 1")
+
+    shop.change("insert into shop.t values (3, 1, 1), (4, 2, null)")
+
+    assert shop.rows("from star.totals order by g") == [(1, 3, 13, 7), (2, 1, None, None)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "delete from shop.t where id = 2",
+        "delete from shop.t where g = 1",
+        "update shop.t set v = null where g = 1",
+        "update shop.t set v = -5 where id = 2",
+        "update shop.t set g = null where id = 1; update shop.u set w = 0",
+        "insert into shop.u values (1, 4); delete from shop.t where id = 1",
+    ],
+)
+def test_corrected_totals_tell_zero_from_null_and_from_no_group(shop, change):
+    sql = "select g, sum(v * w) as total, min(v) as low, max(v) as high from shop.t join shop.u using (k) group by g"
+    tables = """
+        create table shop.t (id int primary key, g int, v int, k int); create table shop.u (k int, w int);
+        insert into shop.t values (1, 1, 5, 1), (2, 1, 7, 1), (3, 2, 1, 1); insert into shop.u values (1, 2)
+    """
+    shop.open({"totals": table(sql, "g")}, tables)
+
+    shop.change(change)
+
+    assert shop.text("from star.totals") == shop.plain(sql)

@@ -1,0 +1,28 @@
+"""Runs windows over a very large change a slice of keys at a time, because a window cannot spill well."""
+
+from collections.abc import Callable, Sequence
+
+from cdc_engine.changes import Column
+from cdc_engine.sql import listed
+from cdc_engine.warehouse.adapter import Session
+
+SLICE_KEYS = 200_000
+
+
+def in_slices(session: Session, rows: str, key: Sequence[Column], keys: int, query: Callable[[str], str]) -> str:
+    """A table of `query` over the query `rows`, which has `keys` keys. `query` must treat each key by itself."""
+    slices = -(-keys // SLICE_KEYS)
+    if slices <= 1:
+        return session.scratch(query(f"({rows})"))[0]
+    # Sorted once, so that reading one slice skips the others.
+    sliced, _ = session.scratch(
+        f"SELECT *, hash({listed(key)}) % {slices} AS _cdc_slice FROM ({rows}) ORDER BY _cdc_slice"
+    )
+    first, *others = (
+        query(f"(SELECT * EXCLUDE (_cdc_slice) FROM {sliced} WHERE _cdc_slice = {n})") for n in range(slices)
+    )
+    result, _ = session.scratch(first)
+    for other in others:
+        session.run(f"INSERT INTO {result} {other}")
+    session.discard(sliced)
+    return result

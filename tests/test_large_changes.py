@@ -1,0 +1,33 @@
+"""Work that outgrows memory gives the same result as work that fits."""
+
+from cdc_engine.staging import slices
+from cdc_engine.warehouse import embedded
+from tests.support.checks import assert_equal, versions
+from tests.support.projects import rows
+
+
+def test_a_change_that_is_applied_in_slices_of_keys_gives_every_version(source, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_KEYS", 7)
+    source.sql("create table t (id int primary key, v text); insert into t select generate_series(1, 50), 'a'")
+    pipeline = source.project()
+    pipeline.snapshot()
+    source.sql("update t set v = 'b'; update t set v = 'a' where id > 40")
+    source.sql("delete from t where id <= 10; insert into t values (51, 'c')")
+
+    pipeline.run(once=True)
+
+    assert_equal(source, pipeline)
+    first = [(key, "a", key > 40) for key in range(1, 51)]
+    assert versions(pipeline) == [*first, *((key, "b", key > 10) for key in range(1, 41)), (51, "c", True)]
+
+
+def test_capture_takes_more_memory_when_it_cannot_work_with_what_it_has(source, monkeypatch):
+    source.sql("create table t (id int primary key, v text)")
+    pipeline = source.project()
+    pipeline.snapshot()
+    source.sql("insert into t values (1, 'a'); update t set v = repeat('x', 30000000)")
+    monkeypatch.setattr(embedded, "_MEGABYTES", (20, None))
+
+    pipeline.run(once=True)
+
+    assert rows(pipeline, "select id, length(v) from shop_history.t") == [(1, 30_000_000)]
