@@ -3,8 +3,10 @@
 import pytest
 
 from cdc_engine import SourceError
+from cdc_engine.demo.servers import Postgres
 from cdc_engine.staging.writer import SourceWriter
 from tests.support.checks import assert_equal, made_on
+from tests.support.projects import Source
 
 TABLE = "create table t (id int primary key, v text); insert into t values (1, 'a')"
 NAME, QUOTED = "DBA's", '"DBA\'s"'
@@ -93,3 +95,35 @@ def test_a_crash_between_making_the_slot_and_committing_needs_no_person(source, 
     assert made_on(source) == ["slot", "publication"]
     follows(source, pipeline)
     assert not source.sql("select 1 from pg_replication_slots where slot_type = 'physical'")
+
+
+@pytest.mark.slow
+def test_server_settings_are_found_together_and_mended_by_their_statements(tmp_path):
+    with Postgres(fsync="off") as server, Source(server, "cramped", tmp_path) as source:
+        source.sql(f"{TABLE}; create table bag (n int)")
+        for setting in ("max_replication_slots", "max_wal_senders"):
+            source.sql(f"alter system set {setting} = 0")
+        server.stop()
+        server.start()
+        pipeline = source.project()
+        found = errors(pipeline)
+        assert len(found) == 2
+        for finding in found:
+            source.sql(*finding.statements)
+        server.stop()
+        server.start()
+        follows(source, pipeline)
+        assert errors(pipeline) == []
+
+
+def test_what_is_only_worth_knowing_does_not_fail_the_check(source, monkeypatch):
+    monkeypatch.setattr("cdc_postgres.checks.LOCK_TIMEOUT", "0s")
+    source.sql(f"{TABLE}; create table bag (n int)")
+    pipeline = source.project()
+    pipeline.snapshot()
+    with source.connect() as other, other.transaction():
+        other.execute("delete from t")
+        report = pipeline.check()
+        for words in ("bag has no replica identity", "without limit", f"Process {other.info.backend_pid} "):
+            assert words in str(report.sources)
+    assert report.passed

@@ -213,3 +213,23 @@ def test_a_bare_name_goes_by_the_search_path_and_others_need_their_schema(source
     pipeline.snapshot()
     assert [table["name"] for table in pipeline.status()["tables"]] == ["shop.t", "shop.u"]
     assert rows(pipeline, "from shop.t") == [(2,)]
+
+
+@pytest.mark.slow
+def test_a_connection_cut_inside_a_transaction_loses_and_repeats_nothing(source, monkeypatch):
+    source.sql(TABLE)
+    pipeline = source.project(batch={"max_rows": 5000})
+    pipeline.snapshot()
+    # More than the sockets and the queue between the server and the writer can hold.
+    source.sql("insert into t select generate_series(2, 60000), repeat('x', 1000)")
+    write, cuts = SourceWriter.write, []
+
+    def cutting(writer, changes):
+        if not cuts and not changes.position:
+            cuts.extend(source.sql(f"select pg_terminate_backend(({SENDER}))"))
+        return write(writer, changes)
+
+    monkeypatch.setattr(SourceWriter, "write", cutting)
+    pipeline.run(once=True)
+    assert cuts == [(True,)]
+    assert rows(pipeline, "select count(*), count(distinct _batch_id) from shop_history.t") == [(60000, 2)]

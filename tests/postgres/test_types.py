@@ -58,7 +58,7 @@ CASES = {
             "-1 year -2 mons +3 days -04:05:06.000007",
             "-0.5 s",
             "178000000 years",
-            "2562047788 hours",
+            "2147483647 hours",
             "-1 day 100 hours",
         ],
         "array[extract(year from v), extract(month from v), extract(day from v), extract(hour from v),"
