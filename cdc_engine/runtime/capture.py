@@ -22,6 +22,7 @@ from cdc_engine.runtime import sources
 from cdc_engine.runtime.prefetch import TICK, prefetch
 from cdc_engine.runtime.reading import Reading
 from cdc_engine.runtime.shared import Shared, cut_short
+from cdc_engine.staging import concealed
 from cdc_engine.staging.evolve import check_names
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.warehouse.adapter import MoreMemoryGranted
@@ -162,6 +163,8 @@ class Capture:
                 connector.prepare(schemas, position)
             prepared, schemas = schemas, self._describe()
         self.schemas = schemas
+        for schema in (schema for schema in schemas if schema.name in writer.copies):
+            concealed.check(writer.copies[schema.name], schema)
         for notice in (notice for schema in schemas for notice in schema.notices if notice not in self._notices):
             self._notices.add(notice)
             log.warning(notice)
@@ -213,7 +216,8 @@ class Capture:
         self.reading.cancel()
         writer.abandon_reads(list(writer.copies))
         try:
-            self.reading.start_log(writer, [schema for schema in self.schemas if not writer.is_live(schema)])
+            unread = [schema for schema in self.schemas if not writer.is_live(schema)]
+            self.reading.start_log(writer, unread, self.known.set)
         except BaseException as error:
             self.reading.cancel()
             # Unless the read can be taken up again, nothing will ever use that log, so the source must not keep it.

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ import structlog
 from cdc_engine.changes import Position, TableSchema
 from cdc_engine.config.values import next_due
 from cdc_engine.connector import Anchor
-from cdc_engine.errors import TransientError
+from cdc_engine.errors import SourceError, TransientError
 from cdc_engine.runtime.full_read import FullRead
 from cdc_engine.runtime.shared import Shared
 from cdc_engine.staging.publish import Outcome
@@ -39,6 +39,8 @@ class Order:
     repair: bool
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     done: threading.Event = field(default_factory=threading.Event)
+    error: SourceError | None = None
+    """Why it was given up."""
 
     def awaits(self, name: str) -> bool:
         return name in self.names and name not in self.outcomes
@@ -94,11 +96,12 @@ class Reading:
         self._reads[FullRead(self._shared, self._source, schemas, anchor, lambda _: copies)] = order
         self._shared.committed.set()
 
-    def start_log(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
+    def start_log(self, writer: SourceWriter, schemas: Sequence[TableSchema], begun: Callable[[], None]) -> None:
         """Begin the log with a read, and publish that at its own position, so that no later change is merged."""
 
         def copies(position: Position | None) -> list[StagedTable]:
             writer.begin_reads(schemas, position)
+            begun()
             return [writer.copies[schema.name] for schema in schemas]
 
         read = FullRead(self._shared, self._source, schemas, Anchor.START, copies)
@@ -122,6 +125,17 @@ class Reading:
                 if not self.is_patient:
                     raise
                 self._rest(writer, read, error)
+            except SourceError as error:
+                # The log still keeps these tables, so the command that asked fails, and the replicator goes on.
+                order = self._reads[read]
+                if not (self.is_patient and order and all(map(writer.is_live, read.schemas))):
+                    raise
+                del self._reads[read]
+                writer.abandon_reads([schema.name for schema in read.schemas])
+                self.orders.remove(order)
+                order.error = error
+                order.done.set()
+                return True
         ready = [read for read in over if read in self._reads and not writer.broken & read.copies.keys()]
         for read in ready:
             order = self._reads.pop(read)

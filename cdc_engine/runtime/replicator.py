@@ -73,7 +73,7 @@ class Replicator:
     def reread(self, targets: Collection[str]) -> None:
         self._await_tables()
         for order in self._order(targets, repair=True).values():
-            self._await(order.done)
+            self._await_order(order)
         self.rebuild()
 
     def verify(self, verify: Verify) -> None:
@@ -83,7 +83,7 @@ class Replicator:
 
     def _finish(self, verify: Verify) -> None:
         for order in verify.orders.values():
-            self._await(order.done)
+            self._await_order(order)
         with self._models() as transformer:
             verify.models = transformer.verify()
             wrong = [name for name, difference in verify.models.items() if difference.rows]
@@ -152,6 +152,11 @@ class Replicator:
         self._await(self._started)
         for capture in self._captures:
             self._await(capture.known)
+
+    def _await_order(self, order: Order) -> None:
+        self._await(order.done)
+        if order.error:
+            raise order.error
 
     def _await(self, event: threading.Event) -> None:
         while not event.wait(0.05):

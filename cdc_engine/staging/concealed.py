@@ -14,11 +14,17 @@ def check(staged: StagedTable, schema: TableSchema) -> None:
     before = staged.schema
     shown = {column.id: column.name for column in schema.columns if column.id and column.name not in schema.concealed}
     still_named = {name.lower() for name in schema.concealed}
+    new = [name for name in shown.values() if name not in {column.name for column in before.columns}]
     for name, column_id in before.concealed.items():
-        if before.id == schema.id and name.lower() in still_named and column_id in shown:
+        if before.id == schema.id:
+            suspect = shown.get(column_id)
+        else:
+            # In a table that was replaced, any new column may be the one that went.
+            suspect = next(iter(new), None) if column_id and not schema.concealed.get(name) else None
+        if suspect and name.lower() in still_named:
             raise ConfigError(
-                f"Column {name} of {staged.target} is excluded or hashed, and was renamed to {shown[column_id]}.",
-                f"Add `{shown[column_id]}` to that option. To stage its values instead, remove `{name}` from it.",
+                f"Column {name} of {staged.target} is excluded or hashed, and seems to have been renamed to {suspect}.",
+                f"Add `{suspect}` to that option. To stage its values instead, remove `{name}` from it.",
             )
     if exposed := [c.name for c in before.columns if c.name in schema.concealed and c.name not in before.concealed]:
         log.warning(

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from cdc_engine import SourceError
+from cdc_engine import CdcError, SourceError
 from cdc_engine.demo.servers import Postgres
 from cdc_engine.errors import TransientError
 from cdc_engine.runtime import capture, reading
@@ -129,6 +129,21 @@ def test_a_read_that_keeps_failing_backs_off_alone(source, pipeline, monkeypatch
     assert len(tries) == len(warnings)
     assert all(later == min(2 * earlier, reading.LONGEST_REST) for earlier, later in pairwise(warnings))
     assert_equal(source, pipeline, "u")
+
+
+def test_a_verify_that_cannot_read_fails_without_stopping_the_replicator(source, pipeline, monkeypatch):
+    def refusing(*_):
+        raise SourceError("The read was refused.", "")
+
+    with replicating(pipeline):
+        eventually(lambda: is_streaming(source))
+        with monkeypatch.context() as patch:
+            patch.setattr(PostgresSnapshot, "read", refusing)
+            with pytest.raises(CdcError, match="was refused"):
+                pipeline.verify()
+        assert_t_flows(source, pipeline)
+        assert pipeline.verify()["equal"]
+    assert_no_leftovers(source, pipeline)
 
 
 def test_a_part_that_fails_ends_the_parts_that_start_after_it(source, monkeypatch):

@@ -5,6 +5,7 @@ import hmac
 import pytest
 
 from cdc_engine import ConfigError
+from cdc_postgres.snapshot import PostgresSnapshot
 from tests.support.checks import assert_ledger_adds_up, versions
 from tests.support.projects import rows
 
@@ -138,4 +139,26 @@ def test_a_renamed_column_stops_the_run_until_the_option_names_it(source, option
     pipeline = source.project({entry: {option: "moved"}}, hash_key=KEY)
     pipeline.run(once=True)
     assert rows(pipeline, "select count(*) from shop.t") == [(3,)]
+    assert b"SECRET" not in written(source)
+
+
+@pytest.mark.parametrize("moment", ["during the first load", "by replacing the table"])
+def test_a_pattern_notices_a_rename_that_the_staged_table_cannot_show(source, monkeypatch, moment):
+    source.sql(f"{TABLE}; update t set email = null; create table u (id int primary key, secret text)")
+    pipeline = source.project({"*": {"exclude": "secret"}})
+    if moment == "during the first load":
+        read, changes = PostgresSnapshot.read, ["alter table t rename secret to moved"]
+
+        def renaming(self, table, part):
+            if table.name == "t" and changes:
+                source.sql(changes.pop())
+            return read(self, table, part)
+
+        monkeypatch.setattr(PostgresSnapshot, "read", renaming)
+    else:
+        pipeline.snapshot()
+        source.sql("create table n as select id, secret as moved from t; drop table t; alter table n rename to t")
+
+    with pytest.raises(ConfigError, match="renamed to moved"):
+        pipeline.run(once=True)
     assert b"SECRET" not in written(source)
