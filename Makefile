@@ -11,7 +11,7 @@ test: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-newest: .venv/ready
-	CDC_POSTGRES_VERSION=$(POSTGRES) $(BIN)/pytest -n 2 --dist worksteal tests/postgres tests/capture/test_log.py
+	CDC_POSTGRES_VERSION=$(POSTGRES) $(BIN)/pytest -n 2 --dist worksteal tests/postgres tests/behaviour tests/capture/test_log.py
 
 quick: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal -x -m "not slow"

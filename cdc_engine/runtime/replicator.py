@@ -9,6 +9,7 @@ from functools import partial
 import structlog
 
 from cdc_engine.errors import ConfigError, Interrupted, suggest
+from cdc_engine.runtime import sources
 from cdc_engine.runtime.capture import Capture, Goal
 from cdc_engine.runtime.reading import Order
 from cdc_engine.runtime.shared import Shared
@@ -43,8 +44,7 @@ class Replicator:
             self._order(reread, repair=True)
             self._retire_other_sources()
             for source in adopt:
-                with self._writer(source) as writer:
-                    writer.forget_position(and_identities=True)
+                self._adopt(source)
             if verify:
                 verify.orders = self._order(None, repair=verify.repair)
             self._started.set()
@@ -114,6 +114,16 @@ class Replicator:
                 orders[capture.source] = Order(names, repair)
                 capture.reading.orders.append(orders[capture.source])
         return orders
+
+    def _adopt(self, source: str) -> None:
+        shared = self._shared
+        with (
+            self._writer(source) as writer,
+            closing(sources.connect(shared.project, source, shared.owner)) as connector,
+        ):
+            # While the checkpoint can still show that a restored slot is ours.
+            connector.teardown(writer.checkpoint.position)
+            writer.forget_position(and_identities=True)
 
     def _retire_other_sources(self) -> None:
         with closing(self._shared.warehouse.session()) as session:

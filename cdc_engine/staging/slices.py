@@ -9,20 +9,19 @@ from cdc_engine.warehouse.adapter import Session
 SLICE_KEYS = 200_000
 
 
-def in_slices(session: Session, rows: str, key: Sequence[Column], keys: int, query: Callable[[str], str]) -> str:
-    """A table of `query` over the query `rows`, which has `keys` keys. `query` must treat each key by itself."""
+def in_slices(session: Session, rows: str, key: Sequence[Column], keys: int, work: Callable[[str], str]) -> str:
+    """The table that `work` makes of the query `rows`, which has `keys` keys. It must treat each key by itself."""
     slices = -(-keys // SLICE_KEYS)
     if slices <= 1:
-        return session.scratch(query(f"({rows})"))[0]
+        return work(f"({rows})")
     # Sorted once, so that reading one slice skips the others.
     sliced, _ = session.scratch(
         f"SELECT *, hash({listed(key)}) % {slices} AS _cdc_slice FROM ({rows}) ORDER BY _cdc_slice"
     )
-    first, *others = (
-        query(f"(SELECT * EXCLUDE (_cdc_slice) FROM {sliced} WHERE _cdc_slice = {n})") for n in range(slices)
-    )
-    result, _ = session.scratch(first)
-    for other in others:
-        session.run(f"INSERT INTO {result} {other}")
+    parts = (work(f"(SELECT * EXCLUDE (_cdc_slice) FROM {sliced} WHERE _cdc_slice = {n})") for n in range(slices))
+    result = next(parts)
+    for part in parts:
+        session.run(f"INSERT INTO {result} FROM {part}")
+        session.discard(part)
     session.discard(sliced)
     return result

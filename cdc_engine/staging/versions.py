@@ -35,7 +35,7 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch, *, o
 
     # A key that is only inserted needs no ordering and no comparison, and most keys are such.
     revised, count = session.scratch(f"SELECT DISTINCT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT}")
-    steps = in_slices(session, _states(table, changes, revised, batch), key, count, partial(_steps, table))
+    steps = in_slices(session, _states(table, changes, revised, batch), key, count, partial(_steps, session, table))
     is_stored = f"{same_key(key, 'l', 's')} AND s._seq = {_STORED}"
     # The columns that only the history still has are not among the steps, and must move with their version.
     ending = f"{steps} AS s"
@@ -96,20 +96,35 @@ def _states(table: StagedTable, changes: str, revised: str, batch: Batch) -> str
     """
 
 
-def _steps(table: StagedTable, states: str) -> str:
-    """Each key's states in order: the stored one, then each transaction's last, if it differs."""
+def _steps(session: Session, table: StagedTable, states: str) -> str:
+    """A table of each key's states in order: the stored one, then each transaction's last, if it differs."""
+    steps, _ = session.scratch(_linked(table, states))
+    # Few keys have states to drop, so only they pay for being linked again.
+    for redundant in ("_cdc_overwritten", "_cdc_unchanged"):
+        keys, count = session.scratch(f"SELECT DISTINCT {listed(table.key)} FROM {steps} WHERE {redundant}")
+        if count:
+            theirs = same_key(table.key, "s", "k")
+            kept = f"""(
+                SELECT {listed(table.keyed_columns + OPENING)}, _seq, _exists
+                FROM {steps} AS s SEMI JOIN {keys} AS k ON {theirs} WHERE NOT {redundant}
+            )"""
+            again, _ = session.scratch(_linked(table, kept))
+            session.run(f"DELETE FROM {steps} AS s USING {keys} AS k WHERE {theirs}")
+            session.run(f"INSERT INTO {steps} FROM {again}")
+    return steps
+
+
+def _linked(table: StagedTable, states: str) -> str:
     values = [column for column in table.keyed_columns if column not in table.key]
-    in_order = f"WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)"
+    existed = "lag(_exists, 1, FALSE) OVER w"
     return f"""
-        WITH net AS (
-            FROM {states} {in_order} QUALIFY _seq = {_STORED} OR lead(_valid_from) OVER w IS DISTINCT FROM _valid_from
-        ), differing AS (
-            SELECT *, lag(_exists, 1, FALSE) OVER w AS _existed FROM net
-            {in_order} QUALIFY _exists <> _existed OR (_exists AND NOT ({same_as_previous(values, "w")}))
-        )
-        SELECT * REPLACE (coalesce(_op, CASE WHEN _existed THEN 'update' ELSE 'insert' END) AS _op),
-            lead(_valid_from) OVER w AS _valid_to
-        FROM differing {in_order}
+        SELECT * REPLACE (
+                CASE WHEN _seq = {_STORED} THEN _op WHEN {existed} THEN 'update' ELSE 'insert' END AS _op
+            ),
+            lead(_valid_from) OVER w AS _valid_to,
+            _seq <> {_STORED} AND lead(_valid_from) OVER w IS NOT DISTINCT FROM _valid_from AS _cdc_overwritten,
+            _exists = {existed} AND (NOT _exists OR ({same_as_previous(values, "w")})) AS _cdc_unchanged
+        FROM {states} WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)
     """
 
 

@@ -24,12 +24,8 @@ _SETTINGS: dict[str, Any] = {
     "checkpoint_threshold": "128MB",
     # The plan for small ASOF joins turns -0 inside a list into 0.
     "asof_loop_join_threshold": 0,
-    # These three keep memory near the limit: row groups go to disk at once, and freed pages to the system.
-    "write_buffer_row_group_count": 1,
-    "allocator_flush_threshold": "16MB",
-    "allocator_bulk_deallocation_flush_threshold": "32MB",
 }
-_MEGABYTES = (160, 400, 1600, None)
+_MEGABYTES = (256, 400, 1600, None)
 """The steps of a frugal warehouse's memory limit. None is DuckDB's own, 80% of the machine's memory."""
 _STORAGE_FAILURES = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 
