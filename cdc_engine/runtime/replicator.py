@@ -54,7 +54,7 @@ class Replicator:
                     self._together([*jobs, self._keep_models_current])
                 log.info("stopped")
             else:
-                self._together(jobs)
+                self._together([*jobs, self._plan_ahead])
                 self._together([partial(self._finish, verify) if verify else self.rebuild])
 
     def rebuild_alone(self, models: Collection[str]) -> None:
@@ -137,6 +137,10 @@ class Replicator:
                 "to end that, put it back and run `cdc teardown --yes`",
                 source=source,
             )
+
+    def _plan_ahead(self) -> None:
+        with self._transforming:
+            self._transformer.plan_ahead()
 
     def _keep_models_current(self) -> None:
         self._await_tables()

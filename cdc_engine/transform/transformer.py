@@ -61,6 +61,13 @@ class Transformer:
             if not built or built.digest != self._graph.digests[name]:
                 raise fault
 
+    def plan_ahead(self) -> None:
+        """Do the planning that the next round would, while there is nothing else to do."""
+        self._compile()
+        for model in self._models.values():
+            if model.spec.kind not in ("view", "calendar"):
+                _ = model.select.plan
+
     def update(self, *, rebuild: Collection[str] = (), retry_now: bool = False) -> Mapping[str, Record]:
         """Absorb every committed batch. All models commit together, along with their checkpoints."""
         started, orders = time.monotonic(), Orders(rebuild)

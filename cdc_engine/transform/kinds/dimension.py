@@ -4,7 +4,7 @@ The states are kept in a private table. A change at valid time T drops every sta
 evaluates them again, so a late change gives what a rebuild would.
 """
 
-from cdc_engine.sql import BEGINNING, agree, declared, listed, quote, refs, same_as_previous, timestamp
+from cdc_engine.sql import BEGINNING, agree, declared, listed, quote, refs, same_as_previous, same_key, timestamp
 from cdc_engine.transform.compiler.expressions import AT
 from cdc_engine.transform.compiler.model import Model, Select
 from cdc_engine.transform.kinds import members, states
@@ -44,7 +44,7 @@ def update(star: Star, model: Model, select: Select, start: int, *, stepwise: bo
     surrogate = quote(model.surrogate.name)
     # A placeholder stays until its member arrives, and then hands it its key.
     old = f"""
-        {model.table} AS s SEMI JOIN {touched} AS t ON {agree(refs(model.key, "s"), refs(model.key, "t"), "=")}
+        {model.table} AS s SEMI JOIN {touched} AS t ON {same_key(model.key, "s", "t")}
         WHERE NOT is_inferred OR {surrogate} IN (SELECT {surrogate} FROM {new})
     """
     star.merge(model.name, model.table, model.stored, [model.surrogate], old, new)
@@ -81,7 +81,11 @@ def _versions(model: Model, table: str) -> str:
             f"SELECT {key}, 0 AS {AT}, NOT arg_max({is_present}, {AT}) AS is_deleted FROM {accepted} GROUP BY {key}"
         )
 
-    values = [f"{'o' if column in model.tracked else 'm'}.{quote(column.name)}" for column in model.columns]
+    versioned = (*model.key, *model.tracked)
+    values = [f"{'o' if column in versioned else 'm'}.{quote(column.name)}" for column in model.columns]
+    overwritten = ""
+    if not model.tracked or model.previous or len(versioned) < len(model.columns):
+        overwritten = f"JOIN ({_overwritten(model, table)}) AS m ON {same_key(model.key, 'o', 'm')}"
     previous = [f"m.{quote(f'previous_{column.name}')}" for column in model.previous]
     return f"""
         SELECT {", ".join(values + previous)}, o.valid_from, o.valid_to, o.valid_to IS NULL AS is_current,
@@ -90,7 +94,7 @@ def _versions(model: Model, table: str) -> str:
             SELECT *, make_timestamptz(lead({AT}) OVER w // 2) AS valid_to, CASE WHEN lag({AT}) OVER w IS NULL
                 THEN {timestamp(BEGINNING)} ELSE make_timestamptz({AT} // 2) END AS valid_from
             FROM ({openings}) {in_order}
-        ) AS o JOIN ({_overwritten(model, table)}) AS m ON {agree(refs(model.key, "o"), refs(model.key, "m"), "=")}
+        ) AS o {overwritten}
     """
 
 
