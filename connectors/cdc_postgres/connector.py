@@ -120,7 +120,7 @@ class PostgresConnector:
         decoder = Decoder(self._spec.name, tables, self._described)
         with (
             self._server.errors(),
-            closing(PostgresStream(self._server, self._spec, decoder, self._position(start.offset), until)) as stream,
+            closing(PostgresStream(self._server, self._spec, decoder, self._resumed(start), until)) as stream,
         ):
             stream.start()
             yield stream
@@ -200,6 +200,9 @@ class PostgresConnector:
 
     def _origin(self) -> Origin:
         return Origin.current(self._connection, self._spec)
+
+    def _resumed(self, start: Position) -> Position:
+        return Position(start.offset, str(self._origin()._replace(last_commit=Origin.of(start).last_commit)))
 
     def _position(self, lsn: str) -> Position:
         return Position(format_lsn(parse_lsn(lsn)), str(self._origin()))

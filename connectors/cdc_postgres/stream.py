@@ -19,6 +19,7 @@ from cdc_engine.changes import ChangeBatch, Position
 from cdc_engine.connector import SourceSpec
 from cdc_postgres.lsn import EPOCH, format_lsn, parse_lsn
 from cdc_postgres.messages import BEGIN, COMMIT, Messages
+from cdc_postgres.origin import COMMIT_STAMP, Origin
 from cdc_postgres.pgoutput import Decoder
 from cdc_postgres.server import Server
 from cdc_postgres.slot import once_released
@@ -46,7 +47,7 @@ class PostgresStream:
         start: Position,
         until: Position | None,
     ) -> None:
-        self._server, self._spec, self._origin = server, spec, start.server
+        self._server, self._spec, self._origin = server, spec, Origin.of(start)
         self._decoder = decoder
         self._until = parse_lsn(until.offset) if until else None
         self._position = self._acknowledged = parse_lsn(start.offset)
@@ -149,6 +150,8 @@ class PostgresStream:
             sent = int(messages.field(commits[-1:], -8, ">i8")[0])
             self._behind = sent - committed > BACKLOG_WAIT * 1e6
             self._position, self._source_time = lsn, committed + EPOCH
+            stamp = data[messages.starts[commits[-1]] :][COMMIT_STAMP]
+            self._origin = self._origin._replace(last_commit=stamp.tobytes().hex())
             if not self._whole:
                 self._waiting_since = time.monotonic()
             self._whole += [*self._open, messages[:cut]]
@@ -180,7 +183,7 @@ class PostgresStream:
         if not (due or self._arrived):
             return None
         runs, self._whole, self._last_batch, self.finished = self._whole, [], now, self._arrived
-        position = Position(format_lsn(self._position), self._origin)
+        position = Position(format_lsn(self._position), str(self._origin))
         return self._decoder.decode(Messages.join(runs), position, self._source_time)
 
     def _send_feedback(self) -> None:

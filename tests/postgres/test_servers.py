@@ -76,6 +76,32 @@ def test_a_restored_server_stops_the_run_though_its_log_has_grown(own, tmp_path,
     assert_equal(own, pipeline)
 
 
+@pytest.mark.parametrize("restored", [True, False])
+def test_a_disk_snapshot_that_brings_the_slot_back_is_told_from_a_restart(own, tmp_path, restored):
+    server, pipeline, image = own.server, own.project(), tmp_path / "image"
+    pipeline.snapshot()
+    own.sql("checkpoint")
+    server.stop()
+    shutil.copytree(server.data, image)
+    server.start()
+    own.sql("update t set v = 'read before the crash'")
+    pipeline.run(once=True)
+    server.stop()
+    if restored:
+        shutil.rmtree(server.data)
+        shutil.move(image, server.data)
+        give(server, server.data)
+    server.start()
+    for statement in ("update t set v = 'c'", "select pg_switch_wal()", "checkpoint"):
+        own.sql(statement)
+    if restored:
+        with pytest.raises(SourceError, match="older backup"):
+            pipeline.run(once=True)
+    else:
+        pipeline.run(once=True)
+        assert_equal(own, pipeline)
+
+
 def test_a_promoted_server_that_has_the_slot_goes_on(own):
     pipeline = own.project()
     pipeline.snapshot()
