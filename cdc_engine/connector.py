@@ -104,8 +104,8 @@ class Stream(Protocol):
 
 
 class Connector(Protocol):
-    def describe(self) -> list[TableSchema]:
-        """The requested tables as they are now. Changes nothing, and is cheap enough to poll."""
+    def describe(self, *, all_must_exist: bool = False) -> list[TableSchema]:
+        """The requested tables that exist now. Changes nothing, and is cheap enough to poll."""
 
     def check(self, position: Position | None) -> tuple[list[Finding], list[TableSchema]]:
         """Every problem at once, where other calls raise at the first; and the tables that can be described.

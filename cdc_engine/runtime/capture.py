@@ -64,8 +64,8 @@ class Capture:
         """Set once staging knows of every table, loaded or not."""
 
     def look(self) -> list[TableSchema]:
-        """The tables as they are before the run starts."""
-        self.schemas = self._describe()
+        """The tables as they are before the run starts. One that is missing now is a mistake, and later just gone."""
+        self.schemas = self._describe(all_must_exist=True)
         return self.schemas
 
     def run(self, goal: Goal) -> None:
@@ -88,8 +88,8 @@ class Capture:
     def _connect(self) -> Connector:
         return sources.connect(self._shared.project, self.source, self._shared.owner)
 
-    def _describe(self) -> list[TableSchema]:
-        schemas, self._described_at = self._connector.describe(), time.monotonic()
+    def _describe(self, *, all_must_exist: bool = False) -> list[TableSchema]:
+        schemas, self._described_at = self._connector.describe(all_must_exist=all_must_exist), time.monotonic()
         check_names(self.source, schemas)
         return schemas
 

@@ -12,6 +12,7 @@ from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.sql import DIALECT, micros
 from cdc_engine.staging import past, tables
 from cdc_engine.staging.ledger import Batch
+from cdc_engine.transform import records
 from cdc_engine.transform.compiler.division import truncate_integer_division
 from cdc_engine.transform.compiler.parse import named_tables, parse_select, render, replace_table
 from cdc_engine.warehouse.adapter import Session
@@ -20,6 +21,26 @@ from cdc_engine.warehouse.adapter import Session
 def run_query(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
     if re.search("[\ud800-\udfff]", text):
         raise QueryError("The query is not valid UTF-8 text.", "Check the encoding of the terminal or the file.")
+    try:
+        return _run(session, project, text, as_of, known_at)
+    except QueryError as error:
+        if not re.match(r"Catalog Error: (Table|Schema) with name", error.problem):
+            raise
+        # The warehouse's own suggestions would name the engine's private tables.
+        raise QueryError(error.problem.partition(" Did you mean")[0], _what_exists(session, project)) from None
+
+
+def _what_exists(session: Session, project: Project) -> str:
+    staged, built = tables.load(session), [name for name, record in records.load(session).items() if record.built]
+    names = [table.target for table in staged if table.state != "loading"] + [
+        f"{project.star}.{name}" for name in built
+    ]
+    is_complete = staged and len(names) >= len(staged) + len(project.models)
+    there = f"There are: {', '.join(names[:20])}{', ...' * (len(names) > 20)}. " if names else ""
+    return there + ("`cdc status` lists them." if is_complete else "Not all is loaded or built yet; see `cdc status`.")
+
+
+def _run(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
     if project.dialect == DIALECT and as_of is None and known_at is None:
         with session.transaction(read_only=True):
             return session.read(text)

@@ -8,7 +8,7 @@ from functools import partial
 
 import structlog
 
-from cdc_engine.errors import ConfigError, Interrupted, suggest
+from cdc_engine.errors import ConfigError, Interrupted, WarehouseError, suggest
 from cdc_engine.runtime import sources
 from cdc_engine.runtime.capture import Capture, Goal
 from cdc_engine.runtime.reading import Order
@@ -60,7 +60,9 @@ class Replicator:
     def rebuild_alone(self, models: Collection[str]) -> None:
         """`rebuild`, when nothing is being captured."""
         with closing(self._shared.warehouse.session()) as session:
-            self._transformer.check(tables.load(session))
+            if not (staged := tables.load(session)):
+                raise WarehouseError("Nothing is loaded yet.", "Run `cdc snapshot` or `cdc run`.")
+            self._transformer.check(staged)
         self._started.set()
         self._together([partial(self.rebuild, models)])
 

@@ -17,7 +17,7 @@ def connect(project: Project, source: str, owner: str) -> Connector:
     scheme = re.match(r"([a-z][a-z0-9+]*)://", url)
     if not scheme or scheme[1] not in available.names:
         raise ConfigError(
-            f"The url of source {source} does not begin with a known scheme.",
+            f"The url of source {source} {'does not begin with a known scheme' if url else 'is empty'}.",
             f"Begin it with {' or '.join(f'{name}://' for name in sorted(available.names, reverse=True))}, "
             "as in postgresql://user:password@host:5432/database.",
         )

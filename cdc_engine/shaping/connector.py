@@ -16,8 +16,8 @@ class ShapedConnector:
     def __init__(self, inner: Connector, options: Options) -> None:
         self._inner, self._options = inner, options
 
-    def describe(self) -> list[TableSchema]:
-        problems, tables = self._shaped(self._inner.describe())
+    def describe(self, *, all_must_exist: bool = False) -> list[TableSchema]:
+        problems, tables = self._shaped(self._inner.describe(all_must_exist=all_must_exist))
         if problems:
             raise ConfigError(problems[0].problem, problems[0].remedy)
         return tables

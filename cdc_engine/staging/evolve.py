@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
 
+import structlog
+
 from cdc_engine.changes import NUMBER, Column, TableSchema
 from cdc_engine.errors import SourceError
 from cdc_engine.sql import quote
@@ -12,8 +14,9 @@ from cdc_engine.staging import numbers, tables
 from cdc_engine.staging.tables import HISTORY, ROW_ID, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
+log = structlog.get_logger()
+
 _RESERVED = re.compile(r"_(seq|exists|existed|copy|copies|turn|cdc_.*)")
-_INTEGERS = ("SMALLINT", "INTEGER", "BIGINT")
 
 
 def check_names(source: str, schemas: Sequence[TableSchema]) -> None:
@@ -35,7 +38,7 @@ def new_table(source: str, schema: TableSchema) -> StagedTable:
 
 
 def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) -> StagedTable:
-    """A renamed or widened column keeps its past. Any other that goes or changes type stays in the history."""
+    """A renamed or retyped column keeps its past. One that goes, or that a cast would alter, stays in the history."""
     schema = copy.schema
     if schema == table.schema and copy.columns == table.columns:
         return table
@@ -50,14 +53,15 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
         # After the mark comes the fingerprint of the key that a column is hashed with.
         return f"{column.name}#{column.id.partition('#')[2]}"
 
-    before = {identity(old): (old, stored) for old, stored in zip(table.schema.columns, table.columns, strict=True)}
-    columns, kept, added = [], {}, []
+    before = {identity(old): stored for old, stored in zip(table.schema.columns, table.columns, strict=True)}
+    columns, kept, added, recast = [], {}, [], {}
     for column, as_read in zip(schema.columns, copy.columns, strict=True):
-        old, stored = before.get(identity(column), (None, None))
-        type_ = column.type if old and _holds(column.type, old.type) else None
-        if stored and type_ == NUMBER:
-            type_ = numbers.common(session, (table.live, stored), (table.ended, stored), (copy.live, as_read))
-        if stored and type_:
+        stored = before.get(identity(column))
+        type_ = as_read.type
+        if stored and column.type == NUMBER and stored.type.startswith("DECIMAL"):
+            stores = (table.live, stored), (table.ended, stored), (copy.live, as_read)
+            type_ = numbers.common(session, *stores) or type_
+        if stored and _casts_exactly(session, table, stored, type_):
             kept[stored.name] = replace(column, type=type_)
             columns.append(kept[stored.name])
             if type_ != stored.type:
@@ -65,6 +69,8 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
         else:
             columns.append(as_read)
             added.append(as_read)
+            if stored:
+                recast[as_read] = stored.name
 
     taken = {column.name.lower() for column in columns}
     dropped = {}
@@ -76,6 +82,15 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
     _rename(alter, {old: new.name for old, new in (kept | dropped).items() if old != new.name})
     for column in added:
         alter(f"ADD COLUMN {quote(column.name)} {column.type}")
+    for column, name in recast.items():
+        old_name = dropped[name].name
+        alter(f"ALTER {quote(column.name)} TYPE {column.type} USING TRY_CAST({quote(old_name)} AS {column.type})")
+        log.warning(
+            "past values do not all fit the column's new type, and are rounded or NULL in it",
+            table=table.target,
+            column=column.name,
+            originals_in=old_name,
+        )
 
     evolved = replace(table, schema=schema, columns=tuple(columns), dropped=tuple(dropped.values()))
     evolved = replace(evolved, had_valid_time=table.retracts)
@@ -95,13 +110,13 @@ def _rename(alter: Callable[[str], None], renames: dict[str, str]) -> None:
         alter(f"RENAME _cdc_renamed_{index} TO {quote(new)}")
 
 
-def _holds(new: str, old: str) -> bool:
-    if new in _INTEGERS and old in _INTEGERS:
-        return _INTEGERS.index(new) >= _INTEGERS.index(old)
-    if new.startswith("DECIMAL") and old.startswith("DECIMAL"):
-        (digits, scale), (old_digits, old_scale) = (map(int, re.findall(r"\d+", type_)) for type_ in (new, old))
-        return scale >= old_scale and digits - scale >= old_digits - old_scale
-    return new == old
+def _casts_exactly(session: Session, table: StagedTable, column: Column, type_: str) -> bool:
+    """Whether every stored value comes back from the other type as it was."""
+    name = quote(column.name)
+    altered = f"TRY_CAST(TRY_CAST({name} AS {type_}) AS {column.type}) IS DISTINCT FROM {name}"
+    return type_ == column.type or not any(
+        session.rows(f"SELECT 1 FROM {stored} WHERE {altered} LIMIT 1") for stored in (table.live, table.ended)
+    )
 
 
 def _twins(names: Sequence[str]) -> str | None:

@@ -19,9 +19,9 @@ from cdc_postgres.values import engine_type
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 
-def describe(connection: Connection, spec: SourceSpec) -> list[TableSchema]:
+def describe(connection: Connection, spec: SourceSpec, *, all_must_exist: bool = False) -> list[TableSchema]:
     survey = Survey(connection, spec)
-    raise_first(survey.misnamed, ConfigError)
+    raise_first([*(survey.missing if all_must_exist else ()), *survey.misnamed], ConfigError)
     raise_first(survey.findings)
     return survey.tables
 
@@ -35,6 +35,7 @@ class Survey:
 
     def __init__(self, connection: Connection, spec: SourceSpec) -> None:
         self.tables: list[TableSchema] = []
+        self.missing: list[Finding] = []
         self.misnamed: list[Finding] = []
         self.findings: list[Finding] = []
         self._source, self._version = spec.name, connection.info.server_version
@@ -57,7 +58,7 @@ class Survey:
             found = _matches(request, relations)
             if not found:
                 problem = f"Source {self._source} has no table `{request.pattern}`."
-                self.misnamed.append(Finding(problem, _suggestion(request.pattern, relations)))
+                self.missing.append(Finding(problem, _suggestion(request.pattern, relations)))
             elif request.name and len(found) > 1:
                 problem = f"`from: {request.pattern}` matches {len(found)} tables of source {self._source}."
                 self.misnamed.append(Finding(problem, "Name exactly one."))

@@ -33,9 +33,9 @@ class PostgresConnector:
         self._checks = Checks(self._server, self._connection)
         self._described: list[TableSchema] = []
 
-    def describe(self) -> list[TableSchema]:
+    def describe(self, *, all_must_exist: bool = False) -> list[TableSchema]:
         with self._server.errors(), self._one_instant():
-            self._described = catalog.describe(self._connection, self._spec)
+            self._described = catalog.describe(self._connection, self._spec, all_must_exist=all_must_exist)
             if any(table.capture == "log" for table in self._described):
                 raise_first(self._checks.decoding())
             return self._described
@@ -44,7 +44,7 @@ class PostgresConnector:
         with self._server.errors():
             with self._one_instant():
                 survey = catalog.Survey(self._connection, self._spec)
-                findings = [*survey.misnamed, *survey.findings, *self._checks.rights(survey)]
+                findings = [*survey.missing, *survey.misnamed, *survey.findings, *self._checks.rights(survey)]
             for notice in (notice for table in survey.tables for notice in table.notices):
                 fact, _, advice = notice.partition("; for the log, ")
                 remedy = f"For the log, {advice}." if advice else "Compute it in a model, if it is needed."

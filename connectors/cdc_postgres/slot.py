@@ -71,6 +71,11 @@ class Slot:
             ours = not state or (checkpoint is not None and state.confirmed <= checkpoint) or self.is_claimed()
         if ours and (not state or state.in_this_database):
             return []
+        if state and not state.in_this_database:
+            problem = (
+                f"The server of source {self._spec.name} has a slot {self.name} for another warehouse and database."
+            )
+            return [Finding(problem, "Slot names are shared by a whole server, so give this project another `name`.")]
         # Not among the finding's statements: a script that is run unread must not end another's capture.
         drops = [f"SELECT pg_drop_replication_slot('{self.name}');"] if state else []
         drops += [f"DROP PUBLICATION {self.name};"] if comment else []

@@ -3,7 +3,8 @@
 import pytest
 
 from cdc_engine import CdcError
-from tests.support.checks import assert_equal, is_streaming, replicating, versions
+from cdc_engine.runtime import capture
+from tests.support.checks import assert_equal, is_streaming, replicating, states, versions
 from tests.support.projects import eventually, rows
 
 TABLE = "create table t (id int primary key, v text, n int); insert into t values (1, 'a', 1), (2, 'b', 2)"
@@ -150,3 +151,50 @@ def test_half_of_a_large_transaction_that_alters_its_table_never_enters_the_hist
     source.project(batch={"max_rows": 10}).run(once=True)
     assert_equal(source, pipeline)
     assert not rows(pipeline, "from shop_history.t where v = 'half'")
+
+
+@pytest.mark.parametrize("type_", ["numeric", "numeric(4, 1)", "text", "double precision"])
+def test_a_retyped_column_keeps_its_past_in_staging_and_in_dimensions(source, type_):
+    source.sql("create table n (id int primary key, tier numeric(2)); insert into n values (1, 1), (2, 7)")
+    dimension = {"kind": "dimension", "key": "id", "track": "tier", "sql": "select id, tier from shop.n"}
+    pipeline = source.project({"n": {"deletes": "ignore"}}, models={"dim_n": dimension})
+    pipeline.snapshot()
+    source.sql("update n set tier = 2 where id = 1; delete from n where id = 2")
+    pipeline.run(once=True)
+    members = "select n_key, id::int, tier::int, valid_from from star.dim_n order by 1"
+    before = rows(pipeline, members)
+
+    source.sql(f"alter table n alter tier type {type_}, alter id type text")
+    pipeline.run(once=True)
+
+    assert rows(pipeline, members) == before
+    assert rows(pipeline, "select tier::int from shop.n order by id") == [(2,), (7,)]
+    assert rows(pipeline, "select tier::int from shop.n order by id", known_at=1) == [(1,), (7,)]
+
+
+def test_past_values_that_a_new_type_cannot_hold_stay_beside_their_casts(source):
+    source.sql("create table n (id int primary key, v text); insert into n values (1, 'many'), (2, '5')")
+    pipeline = source.project()
+    pipeline.snapshot()
+    source.sql("update n set v = '9' where id = 1")
+    pipeline.run(once=True)
+    source.sql("alter table n alter v type int using v::int")
+
+    assert "originals_in" in source.cdc("run", "--once").stderr
+    history = "select id, v, v_old1 from shop_history.n order by id, _valid_from"
+    assert rows(pipeline, history) == [(1, None, "many"), (1, 9, "9"), (2, 5, "5")]
+
+
+def test_a_listed_table_that_is_dropped_stops_no_other_and_may_come_back(source, monkeypatch):
+    monkeypatch.setattr(capture, "CATALOG_INTERVAL", 0.1)
+    source.sql("create table a (id int primary key); create table b (id int primary key)")
+    pipeline = source.project(["a", "b"])
+    pipeline.snapshot()
+    with replicating(pipeline):
+        eventually(lambda: is_streaming(source))
+        source.sql("drop table b")
+        eventually(lambda: states(pipeline) == {"live", "retired"})
+        source.sql("insert into a values (1)")
+        eventually(lambda: rows(pipeline, "from shop.a") == [(1,)])
+        source.sql("create table b (id int primary key); insert into b values (2)")
+        eventually(lambda: rows(pipeline, "from shop.b") == [(2,)])
