@@ -20,7 +20,6 @@ def memory(bench: Bench, scale: float, repeats: int) -> None:
         bench.check(f"select {3 * rows}", "select count(*) from shop_history.orders")
         for work, run in zip(peaks, runs, strict=True):
             peaks[work].append(run.peak_megabytes)
-            print(f"  {work}, {rows:,} rows: {run.seconds:.1f} s", flush=True)
         bench.cdc("teardown", "--yes")
         bench.sql("drop table orders")
         (bench.folder / "warehouse.duckdb").unlink()
