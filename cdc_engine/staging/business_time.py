@@ -5,9 +5,10 @@ live version by ending it, if it began earlier, and any other version by retract
 ends at the earliest time of all the changes that follow it, however they fall into batches.
 """
 
-from cdc_engine.changes import Op
-from cdc_engine.sql import BEGINNING, listed, literal, quote, same_as_previous, same_key, timestamp
+from cdc_engine.sql import BEGINNING, listed, literal, quote, same_key, timestamp
 from cdc_engine.staging.ledger import Batch
+from cdc_engine.staging.slices import in_slices
+from cdc_engine.staging.steps import STORED, states_of, steps_of
 from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
@@ -18,10 +19,15 @@ def date_first_load(session: Session, table: StagedTable) -> None:
 
 def apply(session: Session, table: StagedTable, changes: str, batch: Batch) -> int:
     """As `versions.apply`. The `_valid_from` of `changes` is the commit time."""
-    steps, count = session.scratch(_steps(table, changes))
-    if not count:
-        return 0
     key, now = listed(table.key), timestamp(batch.recorded_at)
+
+    def dated(states: str) -> str:
+        return session.scratch(_dated(table, steps_of(session, table, states)))[0]
+
+    changed, keys = session.scratch(f"SELECT DISTINCT {key} FROM {changes} AS c")
+    steps = in_slices(session, states_of(table, changes, changed, batch), table.key, keys, dated)
+    if not (count := int(session.value(f"SELECT count(*) FROM {steps}"))):
+        return 0
     cuts, _ = session.scratch(f"SELECT {key}, min(_valid_from) AS _cdc_cut FROM {steps} GROUP BY {key}")
     is_cut = same_key(table.key, "v", "c")
     is_overtaken = f"{is_cut} AND v._recorded_to IS NULL AND v._valid_to > _cdc_cut"
@@ -41,7 +47,7 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch) -> i
     session.run(f"DELETE FROM {table.live} AS v USING {cuts} AS c WHERE {is_cut}")
 
     stored = listed(table.keyed_columns + OPENING)
-    new = f"{listed(table.keyed_columns)}, _valid_from, {now}, {batch.id}, _op, _position"
+    new = f"{listed(table.keyed_columns)}, _valid_from, {batch.recorded}, _op, _position"
     session.run(f"""
         INSERT INTO {table.ended} ({stored}, {listed(CLOSING)})
         SELECT {new}, {closing("_cdc_cut", batch)} FROM {steps} WHERE _exists AND _cdc_cut IS NOT NULL
@@ -59,28 +65,17 @@ def closing(cut: str, batch: Batch) -> str:
     """
 
 
-def _steps(table: StagedTable, changes: str) -> str:
-    """Each transaction's net change that alters its key's row, with the time at which later ones cut it off."""
-    columns = listed(table.keyed_columns)
-    values = [column for column in table.keyed_columns if column not in table.key]
-    in_order = f"WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)"
+def _dated(table: StagedTable, steps: str) -> str:
+    """The changes among `steps` at their own times, each with the time at which later ones cut it off."""
     return f"""
-        WITH states AS (
-            SELECT {columns}, _valid_from, _position, _seq, _op <> {Op.DELETE} AS _exists FROM {changes} AS c
-            {in_order} QUALIFY lead(_valid_from) OVER w IS DISTINCT FROM _valid_from
-            UNION ALL
-            SELECT {columns}, NULL, NULL, -1, TRUE
-            FROM {table.live} AS l SEMI JOIN {changes} AS c ON {same_key(table.key, "l", "c")}
-        ), differing AS (
-            SELECT *, lag(_exists, 1, FALSE) OVER w AS _existed FROM states
-            {in_order} QUALIFY _exists <> _existed OR (_exists AND NOT ({same_as_previous(values, "w")}))
-        ), dated AS (
-            SELECT * REPLACE (CASE WHEN _exists THEN {_valid_time(table)} ELSE _valid_from END AS _valid_from),
-                CASE WHEN _existed THEN 'update' ELSE 'insert' END AS _op
-            FROM differing WHERE _seq >= 0
+        SELECT *, min(_valid_from) OVER (
+            PARTITION BY {listed(table.key)} ORDER BY _seq ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING
+        ) AS _cdc_cut
+        FROM (
+            SELECT {listed(table.keyed_columns)}, _op, _position, _seq, _exists,
+                CASE WHEN _exists THEN {_valid_time(table)} ELSE _valid_from END AS _valid_from
+            FROM {steps} WHERE _seq <> {STORED}
         )
-        SELECT *, min(_valid_from) OVER (w ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) AS _cdc_cut
-        FROM dated {in_order}
     """
 
 

@@ -14,6 +14,11 @@ class Batch(NamedTuple):
     id: int
     recorded_at: int
 
+    @property
+    def recorded(self) -> str:
+        """SQL for a version's `_recorded_from` and `_batch_id`."""
+        return f"{timestamp(self.recorded_at)}, {self.id}"
+
 
 UNPUBLISHED = Batch(0, 0)
 """Stands for the batch that will publish a full read, whose id and time are not known while it is written."""

@@ -1,0 +1,57 @@
+"""Puts each key's changes in order, and drops those that leave no version. Both kinds of valid time start here."""
+
+from cdc_engine.changes import Op
+from cdc_engine.sql import listed, same_as_previous, same_key
+from cdc_engine.staging.ledger import Batch
+from cdc_engine.staging.tables import OPENING, StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+STORED = -1
+"""The `_seq` of the version that was live before the batch."""
+
+
+def states_of(table: StagedTable, changes: str, revised: str, batch: Batch) -> str:
+    """Each revised key's stored version, and its changes."""
+    columns, is_revised = listed(table.keyed_columns), f"JOIN (FROM {revised}) USING ({listed(table.key)})"
+    # DuckDB tests a one-column key before it reads the other columns, but not a longer one.
+    first = listed(table.key[:1])
+    narrowed = f"(FROM {table.live} WHERE {first} IN (SELECT {first} FROM {revised}))" if table.key[1:] else table.live
+    return f"""
+        SELECT {columns}, {listed(OPENING)}, CAST({STORED} AS BIGINT) AS _seq, TRUE AS _exists
+        FROM {narrowed} AS c SEMI {is_revised}
+        UNION ALL
+        SELECT {columns}, _valid_from, {batch.recorded}, NULL, _position, _seq, _op <> {Op.DELETE}
+        FROM {changes} AS c SEMI {is_revised}
+    """
+
+
+def steps_of(session: Session, table: StagedTable, states: str) -> str:
+    """A table of each key's states in order: the stored one, then each transaction's last, if it differs."""
+    steps, _ = session.scratch(_linked(table, states))
+    # Few keys have states to drop, so only they pay for being linked again.
+    for redundant in ("_cdc_overwritten", "_cdc_unchanged"):
+        keys, count = session.scratch(f"SELECT DISTINCT {listed(table.key)} FROM {steps} WHERE {redundant}")
+        if count:
+            theirs = same_key(table.key, "s", "k")
+            kept = f"""(
+                SELECT {listed(table.keyed_columns + OPENING)}, _seq, _exists
+                FROM {steps} AS s SEMI JOIN {keys} AS k ON {theirs} WHERE NOT {redundant}
+            )"""
+            again, _ = session.scratch(_linked(table, kept))
+            session.run(f"DELETE FROM {steps} AS s USING {keys} AS k WHERE {theirs}")
+            session.run(f"INSERT INTO {steps} FROM {again}")
+    return steps
+
+
+def _linked(table: StagedTable, states: str) -> str:
+    values = [column for column in table.keyed_columns if column not in table.key]
+    existed = "lag(_exists, 1, FALSE) OVER w"
+    return f"""
+        SELECT * REPLACE (
+                CASE WHEN _seq = {STORED} THEN _op WHEN {existed} THEN 'update' ELSE 'insert' END AS _op
+            ),
+            lead(_valid_from) OVER w AS _valid_to,
+            _seq <> {STORED} AND lead(_valid_from) OVER w IS NOT DISTINCT FROM _valid_from AS _cdc_overwritten,
+            _exists = {existed} AND (NOT _exists OR ({same_as_previous(values, "w")})) AS _cdc_unchanged
+        FROM {states} WINDOW w AS (PARTITION BY {listed(table.key)} ORDER BY _seq)
+    """
