@@ -88,14 +88,15 @@ class Pipeline:
             verification: Verification = self._ask_owner(request)
             return verification
         status: Status = self._read({"command": "status"})
-        # Verifying would otherwise start a slot, which holds the source's log from then on.
-        unfollowed = {source["name"] for source in status["sources"] if not source["position"]}
-        logged = {table["source"] for table in status["tables"] if table["state"] == "stale"}
-        unfollowed -= {table["source"] for table in status["tables"] if table["state"] == "live"} - logged
-        for source in sorted(unfollowed):
-            raise WarehouseError(
-                f"Source {source} is not being followed, so there is nothing to verify.", "Run `cdc run --once`."
-            )
+        for source in status["sources"]:
+            states = {table["state"] for table in status["tables"] if table["source"] == source["name"]}
+            is_only_compared = "live" in states and "stale" not in states
+            # Verifying would otherwise start a slot, which holds the source's log from then on.
+            if not (source["position"] or is_only_compared):
+                raise WarehouseError(
+                    f"Source {source['name']} is not being followed, so there is nothing to verify.",
+                    "Run `cdc run --once`.",
+                )
         with self._replicator(progress) as replicator:
             replicator.run(Goal.SNAPSHOT, verify=(verify := Verify(repair)))
         return verify.result(self.project.star)
