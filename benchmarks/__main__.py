@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from importlib.metadata import version
 from typing import Any
 
-from benchmarks import binlog
+from benchmarks import binlog, files
 from benchmarks.capture import bulk, oltp, snapshot
 from benchmarks.dimension import dimension
 from benchmarks.harness import bench, mysql_bench
@@ -16,6 +16,7 @@ from benchmarks.star import star
 
 WORKLOADS: dict[str, tuple[Callable[[], AbstractContextManager[Any]], Callable[[Any, float, int], None]]] = {
     **{workload.__name__: (bench, workload) for workload in (bulk, oltp, snapshot, poll, memory, dimension, star)},
+    "file": (files.folder, files.full_file),
     "mysql-bulk": (mysql_bench, binlog.bulk),
     "mysql-oltp": (mysql_bench, binlog.oltp),
 }

@@ -30,7 +30,7 @@ class Column:
     """Stays the same when the column is renamed. Empty where the source has no such thing."""
 
 
-Capture = Literal["log", "trigger", "timestamp", "window", "compare"]
+Capture = Literal["log", "trigger", "timestamp", "window", "compare", "file"]
 POLLED = ("timestamp", "window", "compare")
 Action = Literal["cascade", "set null"] | None
 
@@ -86,7 +86,7 @@ class TableSchema:
     @property
     def is_followed(self) -> bool:
         """Whether its changes come as a stream, rather than by polling."""
-        return self.capture not in POLLED
+        return self.capture in ("log", "trigger")
 
     @property
     def needs_misses(self) -> bool:

@@ -6,9 +6,10 @@ import logging
 import os
 import signal
 import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from cdc_engine.runtime.pipeline import Pipeline
 
 app = typer.Typer(
-    help="Replicate databases into bi-temporal history and a live star schema. Try `cdc demo`.",
+    help="Replicate databases and files into bi-temporal history and a live star schema. Try `cdc demo`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -156,16 +157,38 @@ def query(
     format: Annotated[Format, typer.Option(help="`json` is an array of objects.")] = Format.table,
 ) -> None:
     """Run read-only SQL on the warehouse, beside a running replicator too."""
-    from cdc_engine.cli import output
-
     pipeline = _pipeline(config)
-    result = pipeline.query(sql, as_of=as_of, known_at=known_at)
-    printer = {
-        Format.table: output.print_table,
-        Format.csv: output.print_csv,
-        Format.json: output.print_json,
-    }[format]
-    printer(result, pipeline.project.timezone)
+    _print(pipeline.query(sql, as_of=as_of, known_at=known_at), format, pipeline)
+
+
+@app.command()
+def rejects(
+    config: Config = DEFAULT,
+    table: Annotated[str | None, typer.Option(metavar="SOURCE.TABLE", help="Only this table's, or model's.")] = None,
+    format: Annotated[Format | None, typer.Option(help="Default: a table, or by the name of the output.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
+) -> None:
+    """List held files and rejected rows, each with its reason, its origin and its original text."""
+    pipeline = _pipeline(config)
+    found = pipeline.rejects(table)
+    if not output:
+        _print(found, format or Format.table, pipeline)
+        return
+    try:
+        with output.open("w", encoding="utf-8", newline="") as file, redirect_stdout(file):
+            _print(found, format or (Format.json if output.suffix.lower() == ".json" else Format.csv), pipeline)
+    except OSError as error:
+        raise CdcError(f"Cannot write {output}: {error.strerror}.", "Name another file.") from None
+
+
+@app.command()
+def accept(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Its name, as `cdc rejects` shows it, or its path.")],
+    config: Config = DEFAULT,
+    verbose: Verbose = False,
+) -> None:
+    """Load a held file as it is, and update the models."""
+    _stoppable(config, verbose).accept(file)
 
 
 @app.command()
@@ -180,7 +203,8 @@ def status(
         print(json.dumps(found, indent=2))
     else:
         print_status(found)
-    if any(source["problem"] for source in found["sources"]) or any(m["state"] == "failed" for m in found["models"]):
+    is_stuck = any(entry["state"] in ("failed", "held") for entry in found["models"] + found["files"])
+    if is_stuck or any(source["problem"] for source in found["sources"]):
         raise typer.Exit(1)
 
 
@@ -189,12 +213,19 @@ def teardown(config: Config = DEFAULT, yes: Annotated[bool, typer.Option("--yes"
     """Remove what the engine made on the sources. The warehouse stays."""
     pipeline = _pipeline(config)
     if not yes:
-        names = ", ".join(map(pipeline.project.object_name, pipeline.project.sources))
+        names = ", ".join(map(pipeline.project.object_name, pipeline.project.databases)) or "nothing"
         raise ConfigError(
             f"This would remove {names} from the sources. A later run then misses the changes in between.",
             "Add --yes to go ahead.",
         )
     print("\n".join(f"Removed from {thing}" for thing in pipeline.teardown()) or "There was nothing to remove.")
+
+
+def _print(result: Any, format: Format, pipeline: "Pipeline") -> None:
+    from cdc_engine.cli import output
+
+    printers = {Format.table: output.print_table, Format.csv: output.print_csv, Format.json: output.print_json}
+    printers[format](result, pipeline.project.timezone)
 
 
 def _pipeline(config: Path, verbose: bool = False) -> "Pipeline":

@@ -15,6 +15,10 @@ _VISIBLE = {code: repr(chr(code))[1:-1] for code in [*range(0x20), *range(0x7F, 
 """Control characters would break a row, or be obeyed by the terminal."""
 
 
+def visible(text: str) -> str:
+    return text.translate(_VISIBLE)
+
+
 def print_table(result: pa.Table, timezone: str = "UTC") -> None:
     texts = _select(result, timezone, lambda cells: ", ".join(f"coalesce(CAST({c} AS VARCHAR), 'NULL')" for c in cells))
     rows = list(zip(*(column.to_pylist() for column in texts.columns), strict=True))
@@ -22,7 +26,7 @@ def print_table(result: pa.Table, timezone: str = "UTC") -> None:
 
 
 def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]], right_aligned: Sequence[bool]) -> None:
-    lines = [[cell.translate(_VISIBLE) for cell in line] for line in (header, *rows)]
+    lines = [[visible(cell) for cell in line] for line in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from cdc_engine.cli.output import print_grid
+from cdc_engine.cli.output import print_grid, visible
 from cdc_engine.runtime.status import Entry, Status
 
 _NUMBERS = ("lag_seconds", "rows", "rejects", "behind_bytes", "retained_bytes")
@@ -18,6 +18,7 @@ def print_status(status: Status) -> None:
             if status["running"]
             else "Nothing is loaded yet. Run `cdc snapshot` or `cdc run`."
         )
+        print(*_files(status), sep="\n", end="\n" * bool(status["files"]))
         return
     print(f"{'Running' if status['running'] else 'Not running'}. The latest batch is {status['batch_id']}.")
     _section("source", status["sources"], ["position", "lag_seconds", "behind_bytes", "retained_bytes"])
@@ -26,10 +27,15 @@ def print_status(status: Status) -> None:
     notes = [
         f"{entry['name']}: {entry['problem']}" for entry in status["sources"] + status["models"] if entry["problem"]
     ]
+    notes += _files(status)
     if not status["running"] and any(source["retained_bytes"] is not None for source in status["sources"]):
         notes.append("A source keeps its log until the next run. If none is planned, run `cdc teardown --yes`.")
     if notes:
         print("", *notes, sep="\n")
+
+
+def _files(status: Status) -> list[str]:
+    return [visible("{table}: {name} is {state}: {problem}. {remedy}".format(**file)) for file in status["files"]]
 
 
 def _section(title: str, entries: Sequence[Entry], fields: Sequence[str]) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from cdc_engine.config.document import Document, read_text
-from cdc_engine.config.project import BadKey, Model, Project
+from cdc_engine.config.project import Model, Project
+from cdc_engine.config.section import BadKey
 from cdc_engine.errors import ConfigError
 
 _EXPECTED = {

@@ -1,42 +1,14 @@
 """The keys of `cdc.yaml`, their defaults, and the rules that need nothing but the file."""
 
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
-from cdc_engine.changes import Capture
+from cdc_engine.config.files import FileOptions
+from cdc_engine.config.section import BadKey, Section
 from cdc_engine.config.values import Columns, Duration, Identifier, Schedule, Timezone
-
-
-class BadKey(ValueError):
-    """A fault in one key of a section, so that the message can point at that key's line."""
-
-    def __init__(self, path: tuple[str, ...], problem: str, remedy: str) -> None:
-        self.path, self.problem, self.remedy = path, problem, remedy
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True, serialize_by_alias=True
-    )
-    reserved: ClassVar[tuple[str, ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _only_known_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in data:
-            if key in cls.reserved:
-                raise BadKey((key,), "this version does not support the key", "Remove it.")
-            if key not in known:
-                (nearest,) = get_close_matches(key, known, n=1, cutoff=0)
-                raise BadKey((key,), "unknown key", f"Did you mean `{nearest}`? The keys here are: {', '.join(known)}.")
-        return {key: value for key, value in data.items() if value is not None}
 
 
 class Batch(Section):
@@ -44,9 +16,12 @@ class Batch(Section):
     max_rows: int = Field(default=250_000, ge=1, le=10_000_000)
 
 
-class Table(Section):
-    reserved = ("files", "dated", "columns", "mode", "max_deleted", "archive", "audit")
-    capture: Capture | None = None
+_FOR_DATABASES = {"capture", "cursor", "window", "sweep", "origin"}
+
+
+class Table(FileOptions):
+    reserved = ("audit",)
+    capture: Literal["log", "trigger", "timestamp", "window", "compare"] | None = None
     every: Schedule = "1m"
     cursor: str | None = Field(default=None, min_length=1)
     window: Duration | None = None
@@ -94,10 +69,24 @@ def is_pattern(entry: str) -> bool:
     return "*" in entry or "?" in entry
 
 
+def _check_file_table(name: str, options: Table) -> None:
+    path = ("tables", name)
+    if is_pattern(name) or not (options.files or options.dated):
+        raise BadKey(
+            path, "a table needs a name and its `files`", "Write it as in `products: {files: products_*.csv}`."
+        )
+    if options.mode == "delta" and not options.key:
+        raise BadKey((*path, "mode"), "`delta` needs a `key`", "Name the columns that identify a row.")
+    if options.valid_time and options.dated:
+        raise BadKey((*path, "valid_time"), "`dated` gives the valid time too", "Keep one of the two.")
+
+
 class Source(Section):
-    reserved = ("path",)
-    url: SecretStr
+    url: SecretStr = SecretStr("")
     publication: str | None = None
+    path: SecretStr | None = None
+    connection: dict[str, SecretStr] = {}
+    settle: Duration = 2.0
     tables: dict[str, Table] = Field(min_length=1)
 
     @field_validator("tables", mode="before")
@@ -110,6 +99,26 @@ class Source(Section):
         if not isinstance(tables, dict):
             raise ValueError("expected a list of table names, or a map from table names to options")
         return {name: options or {} for name, options in tables.items()}
+
+    @model_validator(mode="after")
+    def _options_fit_kind(self) -> Self:
+        if len(self.model_fields_set & {"url", "path"}) != 1:
+            remedy = "Give `url` for a database, or `path` for a folder of files."
+            raise BadKey(("url",), "exactly one of `url` and `path` is required", remedy)
+        own, tables = ({"publication"}, _FOR_DATABASES)
+        if self.path is None:
+            own, tables = {"connection", "settle"}, set(FileOptions.model_fields)
+        misfits: list[tuple[str, ...]] = [(key,) for key in own & self.model_fields_set]
+        for name, options in self.tables.items():
+            misfits += [("tables", name, key.replace("origin", "from")) for key in tables & options.model_fields_set]
+        for path in sorted(misfits):
+            kind = "a folder of files, with `path`" if self.path is None else "a database, with `url`"
+            raise BadKey(path, f"the key is for {kind}", "Remove it.")
+        if self.path is not None and not self.path.get_secret_value().strip():
+            raise BadKey(("path",), "it is empty", "Give a folder, or a URL such as sftp://user@host/folder.")
+        for name, options in self.tables.items() if self.path else ():
+            _check_file_table(name, options)
+        return self
 
     @property
     def by_precedence(self) -> list[str]:
@@ -205,6 +214,15 @@ class Project(Section):
         placed = self.model_copy()
         placed._folder = folder
         return placed
+
+    @property
+    def databases(self) -> list[str]:
+        return [name for name, source in self.sources.items() if not source.path]
+
+    @property
+    def file_tables(self) -> list[str]:
+        """As `source.table`."""
+        return [f"{name}.{table}" for name, source in self.sources.items() if source.path for table in source.tables]
 
     def object_name(self, source: str) -> str:
         return f"cdc_{self.name}_{source}"

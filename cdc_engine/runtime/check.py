@@ -7,7 +7,11 @@ from cdc_engine.changes import Position
 from cdc_engine.config.project import Project
 from cdc_engine.connector import Finding
 from cdc_engine.errors import CdcError, ConfigError
+from cdc_engine.files import check as files
+from cdc_engine.files.tables import FileTable
+from cdc_engine.runtime import sources
 from cdc_engine.runtime.status import Entry, Status, feed_of
+from cdc_engine.shaping.options import Options
 from cdc_engine.staging import evolve
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform.compiler.binder import bind_models
@@ -35,14 +39,19 @@ def check(project: Project, status: Status) -> Report:
         findings[source["source"]] = list(dict.fromkeys([*findings.get(source["source"], ()), *own]))
         tables += found
 
+    for name in (name for name, source in project.sources.items() if source.path):
+        findings[name], found = _folder(project, name)
+        tables += found
+
     faults: list[ConfigError] = []
     plans = {}
     try:
         graph = Graph(project, faults)
         # Where a source's tables are not all known, sound models would be blamed for that.
-        if project.sources.keys() == {table.source for table in tables}:
+        if set(project.databases) <= {table.source for table in tables}:
             with closing(DuckDBWarehouse(None, project.timezone)) as scratch:
-                models, unbound = bind_models(graph, tables, scratch.session().describe)
+                unknown = set(project.file_tables) - {table.target for table in tables}
+                models, unbound = bind_models(graph, tables, scratch.session().describe, unknown)
                 faults += unbound.values()
                 plans = {model.target: explain(model) for model in models.values()}
     except ConfigError as fault:
@@ -60,3 +69,18 @@ def _source(project: Project, source: Entry, owner: str) -> tuple[list[Finding],
     except CdcError as error:
         return [*findings, Finding(error.problem, error.remedy)], []
     return findings, [evolve.new_table(name, schema) for schema in schemas if feed.carries(schema)]
+
+
+def _folder(project: Project, source: str) -> tuple[list[Finding], list[StagedTable]]:
+    findings, found = list[Finding](), list[StagedTable]()
+    try:
+        with closing(sources.open_folder(project, source)) as folder, closing(Options(project, source)) as shaping:
+            for name, options in project.sources[source].tables.items():
+                table = FileTable(project, source, name, shaping)
+                listing = folder.list(table.names.depth, list(filter(None, [options.archive])))
+                own, schema = files.check(table, folder, listing)
+                findings += own
+                found += [evolve.new_table(source, schema)] if schema else []
+    except CdcError as error:
+        findings.append(Finding(error.problem, error.remedy))
+    return findings, found

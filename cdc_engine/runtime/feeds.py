@@ -45,9 +45,9 @@ def name_of(source: str, by_trigger: bool) -> str:
 def feeds_of(project: Project, session: Session | None) -> list[Feed]:
     """Triggers that the project no longer asks for still have a feed, which removes them."""
     found = []
-    for name, source in project.sources.items():
+    for name in project.databases:
         triggers = Feed(project, name, by_trigger=True)
-        is_asked = any(options.capture == "trigger" for options in source.tables.values())
+        is_asked = any(options.capture == "trigger" for options in project.sources[name].tables.values())
         has_triggers = is_asked or (session and ledger.has_checkpoint(session, triggers.name))
         found += [Feed(project, name), triggers] if has_triggers else [Feed(project, name)]
     return found

@@ -23,6 +23,7 @@ from cdc_engine.runtime.control import Request
 from cdc_engine.runtime.feeds import feeds_of
 from cdc_engine.runtime.logs import configure_logs
 from cdc_engine.runtime.queries import run_query
+from cdc_engine.runtime.rejects import list_rejects
 from cdc_engine.runtime.replicator import Replicator
 from cdc_engine.runtime.shared import Progress, Shared
 from cdc_engine.runtime.status import Status, add_source_status, warehouse_status
@@ -88,6 +89,8 @@ class Pipeline:
             verification: Verification = self._ask_owner(request)
             return verification
         status: Status = self._read({"command": "status"})
+        if not status["warehouse_id"] and not status["sources"]:
+            raise self._no_warehouse()
         for source in status["sources"]:
             states = {table["state"] for table in status["tables"] if table["feed"] == source["name"]}
             is_loaded = any(t["source"] == source["source"] and t["state"] == "live" for t in status["tables"])
@@ -117,6 +120,20 @@ class Pipeline:
         status: Status = self._read({"command": "status"})
         add_source_status(status, self.project)
         return status
+
+    def rejects(self, table: str | None = None) -> pa.Table:
+        """The files that wait for a person, then the rejected rows: of one table or model, or of all."""
+        return self._read({"command": "rejects", "table": table})
+
+    def accept(self, file: str | os.PathLike[str]) -> None:
+        """Load a held file as it is, and update the models."""
+        with suppress(OSError):
+            self._ask_owner({"command": "accept", "file": os.fspath(file)})
+            return
+        if not self.project.warehouse.exists():
+            raise self._no_warehouse()
+        with self._replicator(None) as replicator:
+            replicator.accept_alone(os.fspath(file))
 
     def teardown(self) -> list[str]:
         """Remove what the engine made on the sources, and name each thing removed. The warehouse stays."""
@@ -148,6 +165,8 @@ class Pipeline:
                     return replicator.rebuild(request["models"])
                 case "reread":
                     return replicator.reread(request["tables"])
+                case "accept":
+                    return replicator.accept(request["file"])
                 case "verify":
                     replicator.verify(verify := Verify(request["repair"]))
                     return verify.result(self.project.star)
@@ -183,6 +202,8 @@ class Pipeline:
         with closing(warehouse.session()) as session:
             if request["command"] == "status":
                 return warehouse_status(session, self.project, running=running)
+            if request["command"] == "rejects":
+                return list_rejects(session, self.project, request["table"])
             return run_query(session, self.project, request["sql"], request["as_of"], request["known_at"])
 
     def _no_warehouse(self) -> WarehouseError:

@@ -1,4 +1,4 @@
-"""Runs a project: a thread for each source's capture, and one for the models."""
+"""Runs a project: a thread for each database or folder, and one for the models."""
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import structlog
+from tenacity import retry, retry_if_exception_type
 
 from cdc_engine.errors import ConfigError, Interrupted, TransientError, WarehouseError, suggest
 from cdc_engine.polling.schedule import Purpose
@@ -15,10 +16,13 @@ from cdc_engine.runtime.feeds import feeds_of
 from cdc_engine.runtime.reading import Order
 from cdc_engine.runtime.shared import Shared
 from cdc_engine.runtime.verification import Verify
+from cdc_engine.runtime.watch import Watch
 from cdc_engine.staging import evolve, tables
+from cdc_engine.staging.compare import Difference
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.transformer import Transformer, raise_failures
+from cdc_engine.warehouse.adapter import MoreMemoryGranted
 
 log = structlog.get_logger()
 
@@ -32,7 +36,12 @@ class Replicator:
         self._transformer = Transformer(shared.warehouse.session(), shared.warehouse.session(), graph)
         self._transforming = threading.Lock()
         self._captures: list[Capture] = []
+        self._watches: list[Watch] = []
         self._started = threading.Event()
+
+    @property
+    def _sources(self) -> list[Capture | Watch]:
+        return [*self._captures, *self._watches]
 
     def run(
         self, goal: Goal, *, reread: Collection[str] = (), adopt: Collection[str] = (), verify: Verify | None = None
@@ -42,6 +51,7 @@ class Replicator:
             with closing(self._shared.warehouse.session()) as session:
                 feeds = feeds_of(self._shared.project, session)
             self._captures += (stack.enter_context(closing(Capture(self._shared, feed))) for feed in feeds)
+            self._open_folders(stack)
             for capture in self._captures:
                 capture.siblings = [other for other in self._captures if other.source == capture.source]
             self._look(needs_all=bool(reread or adopt or verify))
@@ -55,6 +65,7 @@ class Replicator:
             self._started.set()
             outages: list[TransientError] = []
             jobs = [partial(self._capture, capture, goal, outages) for capture in self._captures]
+            jobs += [partial(self._watch, watch, goal, outages) for watch in self._watches if not verify]
             if goal is Goal.FOLLOW:
                 with suppress(Interrupted):
                     self._together([*jobs, self._keep_models_current])
@@ -63,11 +74,14 @@ class Replicator:
                 self._together([*jobs, self._plan_ahead])
                 try:
                     if not (outages and verify):
+                        self._together([partial(self._after_files, reread)])
                         self._together([partial(self._finish, verify) if verify else self.rebuild])
                 finally:
                     # A model may have failed only for want of that source.
                     for outage in outages:
                         raise outage
+                for watch in () if verify else self._watches:
+                    watch.raise_problems()
 
     def rebuild_alone(self, models: Collection[str]) -> None:
         """`rebuild`, when nothing is being captured."""
@@ -78,8 +92,16 @@ class Replicator:
         self._started.set()
         self._together([partial(self.rebuild, models)])
 
+    def accept_alone(self, file: str) -> None:
+        """`accept`, when nothing is being captured."""
+        with ExitStack() as stack:
+            self._open_folders(stack)
+            for event in (self._started, *(watch.known for watch in self._watches)):
+                event.set()
+            self._together([partial(self.accept, file)])
+
     def rebuild(self, models: Collection[str] = ()) -> None:
-        """Bring every model up to date, these from scratch. This and the next two are for any thread, during `run`."""
+        """Bring every model up to date, these from scratch. This and the next three suit any thread, during `run`."""
         self._await_tables()
         with self._models() as transformer:
             raise_failures(transformer.update(rebuild=models, retry_now=True), models)
@@ -88,6 +110,13 @@ class Replicator:
         self._await_tables()
         for order in self._order(targets, "reread").values():
             self._await_order(order)
+        self._compare_files(targets, apply=True)
+        self.rebuild()
+
+    def accept(self, file: str) -> None:
+        self._await_tables()
+        if not any([watch.accept(file) for watch in self._watches]):  # noqa: C419 (every folder is to be asked)
+            raise ConfigError(f"No file called {file} is held.", "`cdc rejects` lists those that are.")
         self.rebuild()
 
     def verify(self, verify: Verify) -> None:
@@ -98,6 +127,7 @@ class Replicator:
     def _finish(self, verify: Verify) -> None:
         for order in verify.orders.values():
             self._await_order(order)
+        verify.files = self._compare_files(None, apply=verify.repair)
         with self._models() as transformer:
             verify.models = transformer.verify()
             wrong = [name for name, difference in verify.models.items() if difference.rows]
@@ -113,19 +143,45 @@ class Replicator:
                 raise
             capture.known.set()
 
+    def _watch(self, watch: Watch, goal: Goal, outages: list[TransientError]) -> None:
+        try:
+            watch.run(goal)
+        except TransientError as outage:
+            outages.append(outage)
+            watch.known.set()
+
+    def _open_folders(self, stack: ExitStack) -> None:
+        folders = [name for name, source in self._shared.project.sources.items() if source.path]
+        self._watches += (stack.enter_context(closing(Watch(self._shared, name))) for name in folders)
+
+    def _after_files(self, reread: Collection[str] = ()) -> None:
+        """The columns of a table of files are known only once its waiting files are loaded."""
+        if self._watches:
+            for watch in self._watches:
+                watch.known.set()
+            self._compare_files(reread, apply=True)
+            self._check()
+
+    def _compare_files(self, targets: Collection[str] | None, *, apply: bool) -> dict[str, Difference | None]:
+        found: dict[str, Difference | None] = {}
+        for watch in self._watches if targets is None or targets else ():
+            found |= retry(retry=retry_if_exception_type(MoreMemoryGranted))(watch.compare)(targets, apply=apply)
+        return found
+
     def _look(self, *, needs_all: bool) -> None:
         """If no source answers, a wrong setting is likelier than an outage, so that is reported rather than retried."""
-        with ThreadPoolExecutor(len(self._captures), "cdc-look") as pool:
-            failures = [error for look in [pool.submit(c.look) for c in self._captures] if (error := look.exception())]
+        looks: list[Callable[[], object]] = [source.look for source in self._sources]
+        with ThreadPoolExecutor(len(looks), "cdc-look") as pool:
+            failures = [error for look in list(map(pool.submit, looks)) if (error := look.exception())]
         for error in failures:
-            if needs_all or len(failures) == len(self._captures) or not isinstance(error, TransientError):
+            if needs_all or len(failures) == len(looks) or not isinstance(error, TransientError):
                 raise error
 
     def _check(self) -> None:
         """Find what is wrong with the project before anything is made on a source."""
         with closing(self._shared.warehouse.session()) as session:
             staged = {table.target: table for table in tables.load(session) if table.state != "retired"}
-        expected = []
+        expected = [staged[target] for target in self._shared.project.file_tables if target in staged]
         for capture in self._captures:
             if not capture.has_looked:
                 # Without its tables, sound models would be refused. Faulty ones now fail by name instead.
@@ -134,7 +190,8 @@ class Replicator:
                 new = evolve.new_table(capture.source, schema)
                 old = staged.get(new.target)
                 expected.append(old if old and old.schema == schema else new)
-        self._transformer.check(expected)
+        with self._transforming:
+            self._transformer.check(expected, {target for watch in self._watches for target in watch.unsettled})
 
     def _order(self, targets: Collection[str] | None, purpose: Purpose) -> dict[str, Order]:
         """Have these tables, or all, compared with their sources."""
@@ -142,12 +199,13 @@ class Replicator:
         for capture in self._captures:
             if not capture.has_looked and (targets is None or any(t.startswith(f"{capture.source}.") for t in targets)):
                 raise TransientError(f"Source {capture.source} cannot be reached.", "See the replicator's log.")
-        for target in set(targets or ()) - known.keys():
-            remedy = suggest(target, known, "Name it as source.table.")
+        others = self._shared.project.file_tables
+        for target in set(targets or ()) - {*known, *others}:
+            remedy = suggest(target, [*known, *others], "Name it as source.table.")
             raise ConfigError(f"The project captures no table `{target}`.", remedy)
         orders = {}
         for capture in self._captures:
-            asked = (known[target] for target in (known if targets is None else targets))
+            asked = (known[target] for target in (known if targets is None else targets) if target in known)
             if names := [name for owner, name in asked if owner is capture]:
                 orders[capture.feed.name] = Order(names, purpose)
                 capture.reading.orders.append(orders[capture.feed.name])
@@ -182,6 +240,7 @@ class Replicator:
 
     def _keep_models_current(self) -> None:
         self._await_tables()
+        self._after_files()
         while not self._shared.stopping.is_set():
             self._shared.committed.clear()
             with self._models() as transformer:
@@ -197,8 +256,8 @@ class Replicator:
 
     def _await_tables(self) -> None:
         self._await(self._started)
-        for capture in self._captures:
-            self._await(capture.known)
+        for source in self._sources:
+            self._await(source.known)
 
     def _await_order(self, order: Order) -> None:
         self._await(order.done)
@@ -229,6 +288,6 @@ class Replicator:
                 # Short work gets to commit. Long work is cut off, and done again at the next start.
                 while wait(futures, timeout=1).not_done:
                     shared.warehouse.interrupt()
-                    for capture in self._captures:
-                        capture.cancel()
+                    for source in self._sources:
+                        source.cancel()
                 raise

@@ -6,6 +6,7 @@ from importlib.metadata import entry_points
 from cdc_engine.config.project import Project
 from cdc_engine.connector import Connector, SourceSpec, TableRequest
 from cdc_engine.errors import ConfigError
+from cdc_engine.extracts import Folder, FolderSpec
 from cdc_engine.shaping.connector import ShapedConnector
 from cdc_engine.shaping.options import Options
 
@@ -41,3 +42,13 @@ def connect(project: Project, source: str, owner: str, *, by_trigger: bool = Fal
     connector: Connector = available[kind].load()(spec)
     # Even without options today, a table may have been staged with some.
     return ShapedConnector(connector, Options(project, source))
+
+
+def open_folder(project: Project, source: str) -> Folder:
+    config = project.sources[source]
+    path = config.path.get_secret_value().strip() if config.path else ""
+    connection = {name: value.get_secret_value() for name, value in config.connection.items()}
+    folder: Folder = entry_points(group="cdc_engine.folders")["files"].load()(
+        FolderSpec(source, path, connection, project.folder)
+    )
+    return folder

@@ -7,7 +7,9 @@ from typing import Any, TypedDict
 from cdc_engine.changes import Position
 from cdc_engine.config.project import Project
 from cdc_engine.errors import CdcError
+from cdc_engine.files.records import current_rejects
 from cdc_engine.runtime.feeds import Feed, feeds_of, name_of
+from cdc_engine.runtime.rejects import doubted_files
 from cdc_engine.staging import ledger, tables
 from cdc_engine.transform import records
 from cdc_engine.warehouse.adapter import Session
@@ -23,14 +25,16 @@ class Status(TypedDict):
     sources: list[Entry]
     tables: list[Entry]
     models: list[Entry]
+    files: list[Entry]
+    """Those that a person should look at."""
 
 
 def warehouse_status(session: Session | None, project: Project, *, running: bool) -> Status:
     if session is None:
         entries = [_source(feed, ledger.Checkpoint()) for feed in feeds_of(project, None)]
-        return Status(running=False, warehouse_id=None, batch_id=0, sources=entries, tables=[], models=[])
+        return Status(running=False, warehouse_id=None, batch_id=0, sources=entries, tables=[], models=[], files=[])
     with session.transaction(read_only=True):
-        rejects = dict[str, int](session.rows("SELECT target, count(*) FROM _cdc.rejects GROUP BY target"))
+        rejects = dict[str, int](session.rows(f"SELECT target, count(*) FROM {current_rejects()} GROUP BY target"))
         feeds = feeds_of(project, session)
         checkpoints = {feed.name: ledger.read_checkpoint(session, feed.name) for feed in feeds}
         known = records.load(session)
@@ -43,6 +47,7 @@ def warehouse_status(session: Session | None, project: Project, *, running: bool
             models=[
                 _model(session, project, known.get(name, records.Record(name)), rejects) for name in project.models
             ],
+            files=doubted_files(session, project),
         )
 
 

@@ -10,7 +10,7 @@ from cdc_engine.runtime.reading import Order
 from cdc_engine.staging.compare import Difference
 from cdc_engine.transform.records import Record
 
-Result = Literal["equal", "differs", "repaired", "refreshed", "failed", "waiting"]
+Result = Literal["equal", "differs", "repaired", "refreshed", "failed", "waiting", "no file"]
 """A polled table is expected to lag, so it is `refreshed` if a poll would have found all that differs."""
 
 
@@ -37,6 +37,7 @@ class Verify:
 
     repair: bool
     orders: Mapping[str, Order] = field(default_factory=dict)
+    files: Mapping[str, Difference | None] = field(default_factory=dict)
     models: Mapping[str, Difference] = field(default_factory=dict)
     records: Mapping[str, Record] = field(default_factory=dict)
 
@@ -51,11 +52,14 @@ class Verify:
             for order in self.orders.values()
             for _, (table, _, difference, is_mended) in sorted(order.outcomes.items())
         ]
+        for target, difference in self.files.items():
+            entry = _compared(target, difference, found)
+            tables.append(entry if difference else entry | {"result": "no file"})
         models = [_compared(f"{star}.{name}", difference, found) for name, difference in self.models.items()]
         for record in self.records.values():
             if record.state != "current":
                 models.append(_compared(f"{star}.{record.name}", None, found) | {"result": record.state})
-        equal = all(entry["result"] in ("equal", "repaired", "refreshed") for entry in tables + models)
+        equal = all(entry["result"] in ("equal", "repaired", "refreshed", "no file") for entry in tables + models)
         return Verification(equal=equal, tables=tables, models=models)
 
 

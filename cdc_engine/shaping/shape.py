@@ -23,12 +23,12 @@ class Shape:
 
     def rows(self, rows: Rows) -> Rows:
         if not self.condition:
-            return self._concealed(rows)
+            return self.concealed(rows)
         matches = self.condition.matches(rows.values, np.ones(rows.values.num_rows, bool), {})
-        kept = self._concealed(rows.filter(matches))
+        kept = self.concealed(rows.filter(matches))
         if not self.schema.needs_misses:
             return kept
-        misses = self._concealed(self._keys_only(rows.filter(~matches), np.ones((~matches).sum(), bool)))
+        misses = self.concealed(self._keys_only(rows.filter(~matches), np.ones((~matches).sum(), bool)))
         return replace(kept, misses=misses.values.select(self.schema.key))
 
     def needed_for(self, columns: Sequence[str]) -> list[str]:
@@ -53,7 +53,7 @@ class Shape:
             changes = self._matching(changes, self.condition)
         names = {column.name for column in self.schema.columns}
         absent = {name: mask for name, mask in changes.absent.items() if name in names and mask.any()}
-        return replace(changes, rows=self._concealed(changes.rows), absent=absent)
+        return replace(changes, rows=self.concealed(changes.rows), absent=absent)
 
     def _check_cascades(self, changes: TableChanges) -> None:
         """Staging finds a cascade's rows by the foreign key's values, and does not test `where` on what it changes."""
@@ -107,7 +107,7 @@ class Shape:
         needed = {column.name for column in self.hashed if column.name in key}
         return Rows(values, [stray for stray in rows.strays if not blank[stray.row] or stray.column in needed])
 
-    def _concealed(self, rows: Rows) -> Rows:
+    def concealed(self, rows: Rows) -> Rows:
         digests = {column.name: self.hasher.hashed(rows, column) for column in self.hashed}
         names = [column.name for column in self.schema.columns]
         values = pa.table([digests.get(name, rows.values[name]) for name in names], names=names)

@@ -37,6 +37,13 @@ class Spool:
                 self.earlier, _ = self._session.scratch(f"SELECT * FROM {name}")
         self._latest = None
 
+    def table(self, empty: pa.Table) -> str:
+        """A table of everything added, or like `empty` if nothing was."""
+        if not self:
+            self.add(empty)
+        self.flush()
+        return self.earlier or ""
+
     def __bool__(self) -> bool:
         return self._latest is not None or self.earlier is not None
 

@@ -27,6 +27,7 @@ UNPUBLISHED = Batch(0, 0)
 class Tally(NamedTuple):
     read: int
     applied: int
+    rejected: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def next_batch(session: Session) -> Batch:
 def record(session: Session, batch: Batch, position: Position | None, tallies: Mapping[str, Tally]) -> None:
     when, offset = timestamp(batch.recorded_at), literal(position.offset if position else None)
     rows = ", ".join(
-        f"({batch.id}, {literal(target)}, {when}, {offset}, {read}, {applied}, {read - applied}, 0)"
-        for target, (read, applied) in tallies.items()
+        f"({batch.id}, {literal(target)}, {when}, {offset}, {read}, {applied}, {read - applied - rejected}, {rejected})"
+        for target, (read, applied, rejected) in tallies.items()
     )
     if rows:
         session.run(f"INSERT INTO _cdc.batches VALUES {rows}")

@@ -74,7 +74,8 @@ class StagedTable:
     @property
     def retracts(self) -> bool:
         """Whether valid times may be out of order. Once they were, the versions can lie in the future for good."""
-        return self.state != "loading" and (self.had_valid_time or self.schema.valid_time is not None)
+        is_dated = self.schema.valid_time is not None or self.schema.capture == "file"
+        return self.state != "loading" and (self.had_valid_time or is_dated)
 
     @property
     def name(self) -> str:

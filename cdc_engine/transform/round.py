@@ -14,6 +14,7 @@ from cdc_engine.staging import ledger
 from cdc_engine.transform import records, refresh
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.model import Model, StoredFact
+from cdc_engine.transform.compiler.parse import folded
 from cdc_engine.transform.incremental.explain import explain
 from cdc_engine.transform.kinds import calendar, fact, members
 from cdc_engine.transform.kinds.star import Star
@@ -78,8 +79,9 @@ class Round:
 
     def _awaited(self, name: str, model: Model | None) -> list[str]:
         models = [needed for needed in sorted(self._graph.definitions[name].needs) if not self._is_current(needed)]
-        tables = [input_.staged.target for input_ in model.select.inputs if input_.staged] if model else []
-        return models + [target for target in tables if target in self._stale]
+        tables = {input_.staged.target for input_ in model.select.inputs if input_.staged} if model else set()
+        named = self._graph.definitions[name].tables
+        return models + sorted(target for target in self._stale if target in tables or folded(target) in named)
 
     def _refresh(self, model: Model, record: Record) -> Record:
         star, built = self.star, record.built

@@ -53,10 +53,11 @@ class Transformer:
         self._stale: set[str] = set()
         self._failures: dict[str, _Failure] = {}
 
-    def check(self, staged: Sequence[StagedTable]) -> None:
+    def check(self, staged: Sequence[StagedTable], unknown: Collection[str] = ()) -> None:
         """Refuse a new or edited model that does not fit the tables. One that worked before merely fails."""
         known = records.load(self._session)
-        for name, fault in bind_models(self._graph, staged, self._binder.describe)[1].items():
+        unknown = {*unknown, *self._unloaded(staged)}
+        for name, fault in bind_models(self._graph, staged, self._binder.describe, unknown)[1].items():
             built = known[name].built if name in known else None
             if not built or built.digest != self._graph.digests[name]:
                 raise fault
@@ -120,11 +121,15 @@ class Transformer:
         if (catalog := tables.definitions(self._session)) == self._catalog:
             return
         self._catalog, staged = catalog, [tables.parse(definition) for definition in catalog]
-        self._stale = {table.target for table in staged if table.state in ("loading", "stale")}
+        self._stale = {table.target for table in staged if table.state in ("loading", "stale")} | self._unloaded(staged)
         shapes = [(t.target, t.history_columns, t.key, t.key_since, t.state == "retired") for t in staged]
         if shapes != self._shapes:
             self._shapes, self._failures = shapes, {}
-            self._models, self._faults = bind_models(self._graph, staged, self._binder.describe)
+            self._models, self._faults = bind_models(self._graph, staged, self._binder.describe, self._unloaded(staged))
+
+    def _unloaded(self, staged: Sequence[StagedTable]) -> set[str]:
+        """A table of files has no columns until its first one."""
+        return set(self._graph.config.file_tables) - {table.target for table in staged}
 
     def _set_back(self, setback: Setback, orders: Orders, batch_id: int, started: float) -> None:
         name, cause = setback.name, setback.error.problem

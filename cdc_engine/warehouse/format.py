@@ -19,6 +19,8 @@ _TABLES = {
     "batches": 'batch_id BIGINT, target VARCHAR, recorded_at TIMESTAMPTZ, "position" VARCHAR, '
     "rows_read BIGINT, rows_applied BIGINT, rows_unchanged BIGINT, rows_rejected BIGINT",
     "rejects": "batch_id BIGINT, target VARCHAR, reason VARCHAR, origin VARCHAR, raw VARCHAR",
+    "files": "target VARCHAR, number BIGINT, name VARCHAR, state VARCHAR, valid_from TIMESTAMPTZ, batch_id BIGINT, "
+    "digest VARCHAR, problem VARCHAR, details VARCHAR",
     "gaps": "batch_id BIGINT, target VARCHAR, gap_from TIMESTAMPTZ, gap_to TIMESTAMPTZ, reason VARCHAR",
 }
 

@@ -1,7 +1,7 @@
 """Checks each model against the tables that exist, and resolves its names and types."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -25,13 +25,16 @@ _TIMES = ("DATE", "TIMESTAMP")
 
 
 def bind_models(
-    graph: Graph, tables: Iterable[StagedTable], describe: Describe
+    graph: Graph, tables: Iterable[StagedTable], describe: Describe, unknown: Collection[str] = ()
 ) -> tuple[dict[str, Model], dict[str, ConfigError]]:
-    """The sound models and the faults of the others. A model that needs a faulty one is in neither."""
+    """The sound models and the faults of the others.
+
+    A model is in neither if it needs a faulty one, or a table whose columns are still `unknown`.
+    """
     binder = _Binder(graph, tables, describe)
     faults = {}
     for name, definition in graph.definitions.items():
-        if definition.needs <= binder.models.keys():
+        if definition.needs <= binder.models.keys() and definition.tables.isdisjoint(map(folded, unknown)):
             try:
                 with blaming(name):
                     binder.models[name] = binder.model(definition)

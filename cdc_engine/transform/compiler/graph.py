@@ -22,6 +22,8 @@ class Definition:
     checks: dict[str, exp.Expr]
     needs: frozenset[str]
     """The models that it reads, and the dimensions that it refers to."""
+    tables: frozenset[str]
+    """The staged tables that it reads, itself or by their history, as folded `source.table`."""
 
 
 class Graph:
@@ -84,7 +86,9 @@ class Graph:
                 )
         needs = {model for table in named_tables(tree) if (model := self.model_named(table))}
         needs |= {r.dimension for r in spec.dimensions.values() if self.config.models[r.dimension].kind != "calendar"}
-        return Definition(name, spec, tree, checks, frozenset(needs))
+        staged = (folded(f"{table.db.lower().removesuffix('_history')}.{table.name}") for table in named_tables(tree))
+        exact = (folded(f"{table.db}.{table.name}") for table in named_tables(tree))
+        return Definition(name, spec, tree, checks, frozenset(needs), frozenset([*staged, *exact]))
 
     def _refuse_calendars(self, definition: Definition) -> None:
         for needed in definition.needs:

@@ -1,0 +1,67 @@
+"""What a file is to its table: new, a repeat or a restatement. It is known by its date and its content."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from cdc_engine.config.project import Table
+from cdc_engine.files.records import FileRecord, Register
+
+
+def placed(register: Register, options: Table, record: FileRecord, *, accept: bool) -> FileRecord:
+    """The file's record. If it is to be loaded, its state stays `held` until it is."""
+    earlier = register.by_name.get(record.name)
+    twins = [other for other in register if (other.dated, other.digest) == (record.dated, record.digest)]
+    standing = next((twin for twin in reversed(twins) if twin.state == "loaded"), None)
+    is_same = earlier in twins
+    new = replace(record, valid_from=record.dated, accepts_doubts=accept)
+    if accept and earlier and is_same and earlier.state == "loaded":
+        return _again(record, replace(earlier, accepts_deletes=True), options)
+    is_overtaken = standing and options.mode == "full" and not options.dated and standing != register.loaded[-1]
+    # Old content is new again under a name that had other content in between, since a table can change back.
+    is_overwritten = earlier and not is_same and (options.dated or options.mode == "full")
+    if accept or (is_overwritten and (is_overtaken or not standing)):
+        return new
+    can_be_restated = not options.valid_time or (options.mode == "full" and not is_overtaken)
+    if standing and standing.settings != record.settings and can_be_restated:
+        return _again(record, standing, options)
+    if earlier and is_same and earlier.state != "held" and not earlier.archived_as:
+        return replace(earlier, stamp=record.stamp, settings=record.settings)
+    if not (original := standing or next((twin for twin in twins if twin.state == "restated"), None)):
+        return new
+    repeat = replace(record, state="skipped", batch_id=original.batch_id)
+    if standing and not is_overtaken:
+        return repeat
+    remedy = f"If it is true again, run `cdc accept {record.name}`."
+    return replace(repeat, problem=f"it repeats {original.name}, which a later file has superseded", remedy=remedy)
+
+
+def redated(register: Register, options: Table, record: FileRecord) -> list[FileRecord]:
+    """The same file under another date, from before an edit of `dated`. It was never true at that one."""
+    same = (other for other in register.loaded if (other.name, other.digest) == (record.name, record.digest))
+    return [other for other in same if other.dated != record.dated and not options.valid_time]
+
+
+def superseded(
+    register: Register, options: Table, record: FileRecord, withdrawn: Collection[FileRecord]
+) -> list[FileRecord]:
+    """The other records that change once a file is loaded."""
+    changed = []
+    is_newest = not options.dated and options.mode == "full" and record.valid_from not in register.dates
+    for other in (other for other in register.loaded if other.number != record.number):
+        if other.valid_from == record.valid_from or other in withdrawn:
+            changed.append(replace(other, state="restated", problem=None))
+        elif other.problem and is_newest:
+            changed.append(replace(other, problem=None))
+    for held in register.held:
+        if held.name != record.name and (is_newest or (held.dated is not None and held.dated == record.dated)):
+            changed.append(replace(held, state="skipped", batch_id=record.batch_id, problem=None))
+    return changed
+
+
+def _again(record: FileRecord, standing: FileRecord, options: Table) -> FileRecord:
+    return replace(
+        record,
+        valid_from=None if options.valid_time else standing.valid_from,
+        accepts_doubts=standing.accepts_doubts,
+        accepts_deletes=standing.accepts_deletes,
+    )

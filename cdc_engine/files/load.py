@@ -1,0 +1,226 @@
+"""Commits one file: its versions, its rejects, its row in the ledger and its record, in one transaction."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from cdc_engine.changes import Op
+from cdc_engine.extracts import Extract, Unreadable
+from cdc_engine.files import differences, doubts, marks, screening
+from cdc_engine.files.incoming import LINE, Incoming
+from cdc_engine.files.records import FileRecord
+from cdc_engine.files.tables import FileTable
+from cdc_engine.shaping.shape import Shape
+from cdc_engine.sql import BEGINNING, listed, literal, same_key, timestamp
+from cdc_engine.staging import business_time, concealed, evolve, ledger, tables, timeline, versions
+from cdc_engine.staging.compare import Difference, tally_differences
+from cdc_engine.staging.ledger import Batch, Tally
+from cdc_engine.staging.tables import OPENING, FirstLoad, StagedTable
+from cdc_engine.warehouse.adapter import Session
+
+
+class BeforeTheKey(Unreadable):
+    """The history of the file's date is under another key."""
+
+
+class Loaded(NamedTuple):
+    record: FileRecord
+    tally: Tally
+    difference: Difference | None
+    first_reject: str | None
+
+
+@dataclass
+class Load:
+    """Needs an open transaction, which must be rolled back if anything is raised."""
+
+    session: Session
+    table: FileTable
+    extract: Extract
+    incoming: Incoming
+    record: FileRecord
+    """Of this file. Without `valid_from`, it holds from now."""
+    others: Sequence[FileRecord]
+    """The loaded files, by date."""
+    batch: Batch
+
+    def run(self, staged: StagedTable | None, shape: Shape, withdrawn: Sequence[int], *, tells: bool) -> Loaded:
+        """`withdrawn` has dates that this file was loaded under before. `tells` asks for the rows that differed."""
+        session, incoming, record, options = self.session, self.incoming, self.record, self.table.options
+        at = self._date(is_first=not staged)
+        table = self._table(staged, shape, at)
+        session.make_room(incoming.read)
+        undone = sum(self._withdraw(table, date) for date in withdrawn)
+        rows, at = self._screened(table, at)
+        if not record.accepts_doubts:
+            doubts.of_rejects(session, incoming, self.extract.ending)
+
+        may_delete = options.mode == "full" and not table.schema.keeps_deleted
+        is_complete = may_delete and (incoming.first_without_key is None or record.accepts_deletes)
+        count = session.value(f"SELECT count(*) FROM {rows}")
+        rows = rows if incoming.is_ascending else differences.sorted_if_large(session, table, rows, count)
+        applied, unlisted, difference = count, 0, None
+        if staged:
+            changes = self._changes(table, rows, count, at, is_complete)
+            ((applied, unlisted),) = session.rows(f"SELECT count(*), count(*) - count({LINE}) FROM {changes}")
+            difference = _difference(session, table, changes) if tells else None
+            if applied:
+                self._apply(table, changes, at)
+        else:
+            applied = self._add_first(table, rows, at)
+        self._mark(table, rows, at, is_complete)
+
+        session.run(f"""
+            INSERT INTO _cdc.rejects
+            SELECT {self.batch.id}, {literal(table.target)}, reason, {self._position("line")}, raw
+            FROM {incoming.rejects} ORDER BY line
+        """)
+        # The rows that a file no longer has count as read too, as a delete in a log would.
+        tally = Tally(incoming.read + unlisted + undone, applied + undone, incoming.rejected)
+        ledger.record(session, self.batch, None, {table.target: tally})
+        tables.save(session, replace(table, state="live", known_until=self.batch.recorded_at))
+        record = replace(record, state="loaded", valid_from=at, batch_id=self.batch.id, rows=count)
+        record = replace(record, is_complete=is_complete, is_terminated=self.extract.ending.is_terminated)
+        if may_delete and not is_complete and self._would_delete(table, rows, at):
+            record = replace(
+                record,
+                problem=f"it deletes nothing, as the rejected line {incoming.first_without_key} could be any row's",
+                remedy=f"Correct that line, or run `cdc accept {record.name}` to delete what the file lacks.",
+            )
+        return Loaded(record, tally, difference, incoming.first_reject(session))
+
+    def _date(self, *, is_first: bool) -> int:
+        if self.record.valid_from is not None:
+            return self.record.valid_from
+        latest = max((other.valid_from or 0 for other in self.others), default=0)
+        return BEGINNING if is_first else max(time.time_ns() // 1000, latest + 1)
+
+    def _table(self, staged: StagedTable | None, shape: Shape, at: int) -> StagedTable:
+        session, table = self.session, evolve.new_table(self.table.source, shape.schema)
+        if not staged:
+            table = replace(table, first_load=FirstLoad(*self.batch, None))
+            tables.create(session, table)
+            tables.publish(session, table, replace=False)
+            marks.prepare(session, table, has_new_key=True)
+            return table
+        concealed.check(staged, shape.schema)
+        table = evolve.evolve(session, replace(staged, key_since=None), table, at)
+        has_new_key = table.key_since is not None
+        if has_new_key and self.table.options.mode != "full":
+            remedy = "Put the key back, or load the files into a table of another name."
+            raise Unreadable(f"the key of {table.target} has changed, which only a full file can follow", remedy)
+        since = self.others[-1].valid_from if has_new_key and self.others else staged.key_since
+        if since is not None and at < since:
+            raise BeforeTheKey("it is from before the table's key changed", "Load it into a table of another name.")
+        marks.prepare(session, table, has_new_key=has_new_key)
+        if has_new_key:
+            versions.end_all(session, table, at, self.batch)
+        return table if has_new_key else replace(table, key_since=staged.key_since)
+
+    def _screened(self, table: StagedTable, at: int) -> tuple[str, int]:
+        """The rows, one for each key; and the date, which is an earlier one for a file that has only grown."""
+        session, incoming, mode = self.session, self.incoming, self.table.options.mode
+        if table.schema.key:
+            screening.settle_twins(session, table, incoming, self.extract, last_wins=mode == "delta")
+            if mode == "append":
+                screening.reject_changes(session, table, incoming, self.extract, at)
+            return incoming.rows, at
+        namesakes = [other for other in self.others if other.name == self.record.name]
+        for earlier in namesakes[-1:] if mode == "append" and self.record.valid_from is None else ():
+            rows, known = screening.identify(session, table, incoming.rows, earlier.valid_from)
+            # Its last row may have been read half written.
+            if known and known >= earlier.rows - (not earlier.is_terminated):
+                return rows, earlier.valid_from or at
+        return screening.identify(session, table, incoming.rows, at if mode == "append" else None)[0], at
+
+    def _changes(self, table: StagedTable, rows: str, count: int, at: int, is_complete: bool) -> str:
+        session, incoming, options = self.session, self.incoming, self.table.options
+        changes = differences.of_listed(
+            session, table, rows, count, lambda within: self._state(table, at, within), and_absent=is_complete
+        )
+        if is_complete and incoming.spared and incoming.rejected:
+            is_spared = f"{same_key(table.key, 'c', 's')} AND c.{LINE} IS NULL"
+            session.run(f"DELETE FROM {changes} AS c USING {incoming.spared} AS s WHERE {is_spared}")
+        previous = next((other for other in reversed(self.others) if (other.valid_from or 0) <= at), None)
+        restated = previous if previous and previous.valid_from == at and not table.schema.valid_time else None
+        if restated and (incoming.spared or not is_complete):
+            differences.add_withdrawn(session, table, changes, rows, at, incoming.spared if is_complete else None)
+        if self.record.accepts_doubts:
+            return changes
+
+        deleted = session.value(f"SELECT count(*) FROM {changes} WHERE NOT _exists AND {LINE} IS NULL")
+        if deleted and is_complete:
+            known = session.value(f"SELECT count(*) FROM {self._state(table, at, 'TRUE')}")
+            doubts.of_deletes(deleted, known, options.max_deleted_share)
+        elif restated and restated.name != self.record.name:
+            # It may be meant as a second part, rather than to take the first one's place.
+            undone = session.value(f"SELECT count(*) FROM {changes} WHERE {LINE} IS NULL")
+            doubts.of_deletes(undone, restated.rows, options.max_deleted_share)
+        if previous and previous.is_terminated and not self.extract.ending.is_terminated:
+            doubts.of_ending(session, changes, incoming, deleted, is_full=options.mode == "full")
+        return changes
+
+    def _state(self, table: StagedTable, at: int, within: str) -> str:
+        if table.schema.valid_time:
+            return f"(FROM {table.live} WHERE {within})"
+        return timeline.state_at(table, at, within)
+
+    def _would_delete(self, table: StagedTable, rows: str, at: int) -> bool:
+        absent = f"{self._state(table, at, 'TRUE')} AS s ANTI JOIN {rows} AS r ON {same_key(table.key, 's', 'r')}"
+        return bool(self.session.rows(f"SELECT 1 FROM {absent} LIMIT 1"))
+
+    def _withdraw(self, table: StagedTable, date: int) -> int:
+        columns = f"{listed(table.keyed_columns)}, CAST(0 AS BIGINT) AS {LINE}, TRUE AS _exists"
+        nothing = f"(SELECT {columns} FROM {table.live} LIMIT 0)"
+        changes, _ = self.session.scratch(f"SELECT *, TRUE AS _existed FROM {nothing}")
+        differences.add_withdrawn(self.session, table, changes, nothing, date, None)
+        self._apply(table, changes, date)
+        marks.replace(self.session, table, date, None, is_complete=False)
+        self.others = [other for other in self.others if other.valid_from != date]
+        return int(self.session.value(f"SELECT count(*) FROM {changes}"))
+
+    def _apply(self, table: StagedTable, changes: str, at: int) -> None:
+        session, placed = self.session, f"SELECT *, {self._position(LINE)} AS _position"
+        if table.schema.valid_time:
+            op = f"CASE WHEN _exists THEN {Op.UPDATE} ELSE {Op.DELETE} END"
+            logged = (
+                f"({placed}, CAST(0 AS BIGINT) AS _seq, {op} AS _op, {timestamp(at)} AS _valid_from FROM {changes})"
+            )
+            business_time.apply(session, table, logged, self.batch)
+            return
+        changes = f"({placed} FROM {changes})"
+        if later := [other for other in self.others if (other.valid_from or 0) > at]:
+            complete = [other.valid_from or 0 for other in later if other.is_complete]
+            changes, _ = session.scratch(marks.with_until(table, changes, at, complete))
+        else:
+            changes = f"(SELECT *, CAST(NULL AS TIMESTAMPTZ) AS {timeline.UNTIL} FROM {changes})"
+        timeline.splice(session, table, changes, at, self.batch)
+
+    def _add_first(self, table: StagedTable, rows: str, at: int) -> int:
+        opening = f"{timestamp(at)}, {self.batch.recorded}, 'snapshot', {self._position(LINE)}"
+        count = self.session.run(f"""
+            INSERT INTO {table.live} ({listed(table.keyed_columns + OPENING)})
+            SELECT {listed(table.keyed_columns)}, {opening} FROM {rows} WHERE _exists
+        """)
+        if table.schema.valid_time:
+            business_time.date_first_load(self.session, table)
+        return count
+
+    def _mark(self, table: StagedTable, rows: str, at: int, is_complete: bool) -> None:
+        keys: str | None = rows
+        if is_complete:
+            spared = self.incoming.rejected and self.incoming.spared
+            unlisted = f"{spared} AS s ANTI JOIN {rows} AS r ON {same_key(table.key, 's', 'r')}"
+            keys = f"(SELECT DISTINCT {listed(table.key)} FROM {unlisted})" if spared else None
+        marks.replace(self.session, table, at, keys, is_complete=is_complete)
+
+    def _position(self, line: str) -> str:
+        return f"{literal(f'{self.record.name}:')} || CAST({line} AS VARCHAR)"
+
+
+def _difference(session: Session, table: StagedTable, changes: str) -> Difference:
+    word = "CASE WHEN NOT _exists THEN 'extra' WHEN _existed THEN 'changed' ELSE 'missing' END"
+    return tally_differences(
+        session, f"SELECT {listed(table.key)}, {word} AS _cdc_word, 1 AS _copies FROM {changes}", table.key
+    )

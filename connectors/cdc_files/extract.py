@@ -1,0 +1,63 @@
+"""One file, from its bytes to chunks of typed rows and rejects."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cdc_engine.changes import Column
+from cdc_engine.extracts import Chunk, Ending, Extract, Folder, Layout, Listed, StillWritten, Unreadable
+from cdc_files.content import Content, content_of
+from cdc_files.formats import reader_for
+from cdc_files.formats.blocks import Reader
+from cdc_files.rows import RowCaster
+
+
+@contextmanager
+def opened(folder: Folder, file: Listed, stream: IO[bytes], layout: Layout) -> Iterator[Extract]:
+    with content_of(stream, file.name) as content:
+        yield _Extract(folder, file, content, layout)
+
+
+class _Extract:
+    def __init__(self, folder: Folder, file: Listed, content: Content, layout: Layout) -> None:
+        self._folder, self._file, self._content, self._layout = folder, file, content, layout
+        self.digest = content.digest
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self._caster.columns
+
+    def chunks(self) -> Iterator[Chunk]:
+        return map(self._caster.cast, self._reader.blocks())
+
+    @property
+    def ending(self) -> Ending:
+        return self._reader.ending
+
+    def originals(self, lines: NDArray[np.int64]) -> Iterator[pa.Table]:
+        for block in self._reader.blocks():
+            rows = np.flatnonzero(np.isin(block.lines, lines))
+            yield pa.table({"line": block.lines[rows], "raw": self._caster.originals(block, rows)})
+
+    def confirm(self) -> None:
+        now = self._folder.find(self._file.name)
+        if not now or now.stamp != self._file.stamp:
+            raise StillWritten
+
+    @cached_property
+    def _reader(self) -> Reader:
+        if self._content.fault:
+            raise self._content.fault
+        try:
+            return reader_for(self._content, self._layout)
+        except RecursionError:
+            raise Unreadable("it is nested too deeply", "Deliver flat rows.") from None
+
+    @cached_property
+    def _caster(self) -> RowCaster:
+        return RowCaster(self._reader, self._layout)

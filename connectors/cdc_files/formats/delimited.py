@@ -1,0 +1,162 @@
+"""Delimited text. Arrow parses the lines that are plainly one row each, and `records` takes the rest."""
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from cdc_engine.buffers import Mask, Offsets
+from cdc_engine.extracts import Ending, Layout, plain
+from cdc_files.content import Content
+from cdc_files.formats import headers
+from cdc_files.formats.blocks import Block, Malformed, block_of
+from cdc_files.formats.records import Fields, Grammar, guesses
+from cdc_files.formats.text import NOT_UTF8, Lines, Text
+
+_DELIMITERS = (",", ";", "\t", "|", "\x01", "\x1f", "~", "^", "¦")
+_HEAD_BYTES = 1 << 20
+
+
+class DelimitedReader:
+    def __init__(self, content: Content, layout: Layout) -> None:
+        self._layout, self._text = layout, Text(content, layout.encoding)
+        self.ending = Ending()
+        head = next(self._text.blocks(_HEAD_BYTES), Lines(b"", 1, True))
+        delimiters = [layout.delimiter] if layout.delimiter else [d for d in _DELIMITERS if d.encode() in head.data]
+        grammars = [Grammar(delimiter, layout.quote) for delimiter in delimiters or ","]
+        self._grammar = max(grammars, key=lambda grammar: self._score(grammar.first_rows(head, layout)))
+        self.may_group_by_points = self._grammar.delimiter == ";"
+
+        rows, self._skipped = self._grammar.first_rows(head, layout), 0
+        if not (header := headers.given_names(layout)) and any(map(any, rows)):
+            if (index := headers.find(rows, layout)) is None:
+                raise headers.not_found(layout)
+            header, rows = [cell or "" for cell in rows[index]], rows[index + 1 :]
+            self._skipped = index + 1 + sum(cell.count("\n") for cell in header)
+        header = list(header or ())
+        self.header_cells: Sequence[str] = header
+        rows = [row for row in rows if any(row)]
+        if rows and all(len(row) == len(header) + 1 and not row[-1] for row in rows):
+            header = [*header, ""]
+        elif rows and header[-1:] == [""] and all(len(row) < len(header) for row in rows):
+            header = header[:-1]
+        self.names: Sequence[str | None] = headers.named(header, layout, rows)
+        self._key = [index for index, name in enumerate(self.names) if name and _is_key(name, layout)]
+
+    def blocks(self) -> Iterator[Block]:
+        left = Lines(b"", 0)
+        for lines in self._text.blocks(after=self._skipped) if self.names else ():
+            if left.data:
+                lines = replace(lines, data=left.data + lines.data, first=left.first)
+            left = lines.since((yield from self._blocks(lines)))
+
+    def _score(self, rows: list[Fields]) -> tuple[int, bool, int, int]:
+        """The right delimiter shows the known names, and gives many rows the header's width."""
+        given, index = headers.given_names(self._layout), headers.find(rows, self._layout)
+        header = given or ([] if index is None else rows[index])
+        alike = sum(len(row) == len(header) for row in rows)
+        return headers.fit(header, self._layout), len(header) > 1, alike, len(header)
+
+    def _blocks(self, lines: Lines) -> Generator[Block, None, int]:
+        """Returns the first line of a row that goes on in the next block."""
+        grammar, width = self._grammar, len(self.names)
+        undecodable, has_quotes = set(lines.undecodable()), grammar.has_quotes(lines.data)
+        is_plain = grammar.plain_lines(lines) if has_quotes else np.full(len(lines), grammar.suits_arrow)
+        is_plain[list(undecodable)] = False
+        rows, spans, malformed, end = [], [], [], len(lines)
+
+        def take(index: int) -> int:
+            fields, after = grammar.record(lines, index)
+            if fields is not None and len(fields) != width and after > index + 1:
+                # A stray quote has swallowed other rows.
+                fields, after = None, index + 1
+            if fields is not None and len(fields) == width and undecodable.isdisjoint(range(index, after)):
+                rows.append(fields)
+                spans.append((index, after))
+            elif fields is None or any(fields):
+                malformed.append(self._malformed(lines, index, after, fields))
+            return after
+
+        after = 0
+        for index in np.flatnonzero(~is_plain).tolist():
+            if index >= after:
+                if index and not lines.is_last and grammar.runs_on(lines, index):
+                    is_plain[(end := index) :] = False
+                    break
+                is_plain[index : (after := take(index))] = False
+        block, misfits = self._parsed(lines, is_plain)
+        for index in misfits:
+            take(index)
+        if lines.is_last:
+            is_cut = not lines.is_terminated and any(row.line == lines.first + len(lines) - 1 for row in malformed)
+            self.ending = Ending(lines.is_terminated, is_cut)
+        if block:
+            yield replace(block, is_padded=not has_quotes)
+        if rows or malformed:
+            starts = [lines.first + start for start, _ in spans]
+            yield block_of(rows, width, starts, lambda row: lines.text(*spans[row]), malformed)
+        return end
+
+    def _parsed(self, lines: Lines, is_plain: Mask) -> tuple[Block | None, list[int]]:
+        """The plain lines that have the right number of fields, and the indexes of those that do not."""
+        indexes: Offsets = np.flatnonzero(is_plain)
+        if not len(indexes):
+            return None, []
+        data = lines.data if len(indexes) == len(lines) else lines.binary.filter(is_plain).buffers()[2]
+        names, misfits = [str(index) for index in range(len(self.names))], list[int]()
+
+        def skip(row: csv.InvalidRow) -> str:
+            misfits.append(row.number - 1)
+            return "skip"
+
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            csv.ParseOptions(
+                delimiter=self._grammar.delimiter,
+                quote_char=self._grammar.quote or False,
+                ignore_empty_lines=False,
+                invalid_row_handler=skip,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        if table.num_rows + len(misfits) != len(indexes):
+            # Arrow also ends a row at a lone carriage return.
+            has_return = pc.match_substring_regex(lines.binary, r"\r[^\n]").to_numpy(zero_copy_only=False) & is_plain
+            block, others = (
+                self._parsed(lines, is_plain & ~has_return) if has_return.any() else (None, indexes.tolist())
+            )
+            return block, [*others, *np.flatnonzero(has_return).tolist()]
+        kept = np.delete(indexes, misfits)
+
+        def originals(rows: Offsets) -> pa.Array:
+            return pc.utf8_rtrim(lines.binary.take(kept[rows]).cast(pa.string()), "\r\n")
+
+        cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        return Block(cells, lines.first + kept, originals), indexes[misfits].tolist()
+
+    def _malformed(self, lines: Lines, index: int, after: int, fields: Fields | None) -> Malformed:
+        raw, width = lines.text(index, after), len(self.names)
+        if fields is None:
+            reason = "a quote is not closed, or has text after it; see `quote`"
+            fields = [field.strip(" \"'") or None for field in raw.split(self._grammar.delimiter)]
+        else:
+            reason = NOT_UTF8 if len(fields) == width else f"the row has {len(fields)} fields, and not {width}"
+        is_lost = "\r" in raw or any(
+            re.search(r"\\x[89a-f]", fields[part] or "") for part in self._key if part < len(fields)
+        )
+        possible = () if is_lost else guesses(fields, width, self._key, self._grammar.delimiter)
+        return Malformed(lines.first + index, reason, raw, possible)
+
+
+def _is_key(name: str, layout: Layout) -> bool:
+    return plain(name) in map(plain, layout.key)

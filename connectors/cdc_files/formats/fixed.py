@@ -1,0 +1,118 @@
+"""Lines that are cut at declared widths."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdc_engine.buffers import Offsets
+from cdc_engine.extracts import Ending, Layout, Unreadable, plain
+from cdc_files.content import Content
+from cdc_files.formats import headers
+from cdc_files.formats.blocks import Block, Malformed
+from cdc_files.formats.text import NOT_UTF8, Lines, Text
+
+MAX_SHIFT = 8
+"""How far off its length a line may be for its key to be looked for in each place."""
+
+
+class FixedWidthReader:
+    may_group_by_points = False
+
+    def __init__(self, content: Content, layout: Layout) -> None:
+        self._layout, self._text, self.ending = layout, Text(content, layout.encoding), Ending()
+        widths = layout.widths or ()
+        self._spans = list(pairwise(accumulate(widths.values() if isinstance(widths, Mapping) else widths, initial=0)))
+        self._length = self._spans[-1][1]
+        head = next(self._text.blocks(1 << 20), Lines(b"", 1))
+        rows = [self._cut(head.text(index)) for index in range(min(len(head), headers.SEARCHED_ROWS))]
+        given = list(widths) if isinstance(widths, Mapping) else headers.given_names(layout)
+        index = None if layout.header is False or isinstance(layout.header, tuple) else headers.find(rows, layout)
+        if given and index is not None and not layout.header and not _is_header(rows[index], given):
+            index = None
+        if index is None and any(map(any, rows)) and (not given or type(layout.header) in (bool, int)):
+            index = 0 if given and layout.header is True else None
+            if index is None and layout.header is not False:
+                raise headers.not_found(layout)
+        self._skipped = 0 if index is None else index + 1
+        self.header_cells: Sequence[str] = () if index is None else [cell or "" for cell in rows[index]]
+        self.names: Sequence[str | None] = headers.named(given or self.header_cells, layout)
+        if self.names and len(self.names) != len(self._spans):
+            raise Unreadable(f"there are {len(self._spans)} widths for {len(self.names)} names", "Correct `widths`.")
+
+    def blocks(self) -> Iterator[Block]:
+        return map(self._block, self._text.blocks(after=self._skipped) if self.names else ())
+
+    def _block(self, lines: Lines) -> Block:
+        undecodable = np.isin(np.arange(len(lines)), lines.undecodable())
+        texts = pc.utf8_rtrim(pc.if_else(undecodable, None, lines.binary).cast(pa.string()), "\r\n")
+        is_ascii = pc.string_is_ascii(texts).fill_null(False).to_numpy(zero_copy_only=False)
+        # Where bytes and characters differ, and bytes count, the line is cut in Python.
+        in_arrow = ~undecodable if self._layout.width_unit == "characters" else is_ascii
+        fits = in_arrow & (pc.utf8_length(texts).fill_null(0).to_numpy() == self._length)
+        cells = [pc.utf8_slice_codeunits(texts.filter(fits), start, end) for start, end in self._spans]
+        rows, indexes, malformed = [], [], []
+        for index in np.flatnonzero(~fits).tolist():
+            text = lines.text(index)
+            if reason := NOT_UTF8 if undecodable[index] else self._fault(text):
+                shifts = self._shifts(text) if not undecodable[index] else ()
+                malformed.append(Malformed(lines.first + index, reason, text, [self._cut(text, n) for n in shifts]))
+            elif text.strip():
+                rows.append(self._cut(text))
+                indexes.append(index)
+        if rows:
+            others = (pa.array(column, pa.string()) for column in zip(*rows, strict=True))
+            cells = [pa.concat_arrays(pair) for pair in zip(cells, others, strict=True)]
+        kept = np.concatenate([np.flatnonzero(fits), np.array(indexes, np.int64)])
+        if lines.is_last:
+            is_cut = not lines.is_terminated and any(row.line == lines.first + len(lines) - 1 for row in malformed)
+            # A line of the right length is whole, with or without its end.
+            self.ending = Ending(not is_cut, is_cut)
+
+        def originals(picks: Offsets) -> pa.Array:
+            return texts.take(kept[picks])
+
+        return Block(cells, lines.first + kept, originals, malformed, is_padded=True)
+
+    def _units(self, text: str) -> str | bytes:
+        if self._layout.width_unit == "characters":
+            return text
+        return text.encode(self._encoding, "replace")
+
+    @property
+    def _encoding(self) -> str:
+        name = self._text.encoding or "utf-8"
+        return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(name, name)
+
+    def _cut(self, text: str, shift: int = 0) -> list[str | None]:
+        units = self._units(text)
+        parts = (units[max(start + shift, 0) : max(end + shift, 0)] for start, end in self._spans)
+        texts = (part if isinstance(part, str) else part.decode(self._encoding, "replace") for part in parts)
+        return [text.strip(" ") or None for text in texts]
+
+    def _fault(self, text: str) -> str | None:
+        unit, length = self._layout.width_unit, len(self._units(text))
+        if not text.strip():
+            return None
+        if length == self._length:
+            is_split = "".join(filter(None, self._cut(text))).count("\ufffd") > text.count("\ufffd")
+            return "a column ends inside a character; see `widths`" if is_split else None
+        other = {"characters": len(text), "bytes": len(text.encode(self._encoding, "replace"))}
+        hint = next((f"; it would fit with `width_unit: {name}`" for name in other if other[name] == self._length), "")
+        return f"the line has {length} {unit}, and not {self._length}{hint}"
+
+    def _shifts(self, text: str) -> Sequence[int]:
+        """How far the key may have moved. One that starts the line has not, unless the line is two."""
+        surplus, key = len(self._units(text)) - self._length, set(map(plain, self._layout.key))
+        places = [index for index, name in enumerate(self.names) if name and plain(name) in key]
+        if places and places[-1] < len(places) and self._length + surplus - self._spans[places[-1]][1] >= 0:
+            return [0] if 2 * surplus < self._length else []
+        return range(min(surplus, 0), max(surplus, 0) + 1) if abs(surplus) <= MAX_SHIFT else []
+
+
+def _is_header(row: Sequence[str | None], names: Sequence[str]) -> bool:
+    """A name may have been cut to its column's width."""
+    pairs = zip(row, names, strict=False)
+    return all(cell and plain(name).startswith(plain(cell)) for cell, name in pairs)

@@ -1,0 +1,73 @@
+"""Parquet. Its values go through text like any other file's, so that they are cast by the same rules."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from cdc_engine.buffers import Offsets
+from cdc_engine.extracts import Ending, Layout, Unreadable
+from cdc_files.content import Content
+from cdc_files.formats import headers
+from cdc_files.formats.blocks import Block, as_json
+
+BLOCK_CELLS = 1_000_000
+
+
+class ParquetReader:
+    header_cells: Sequence[str] = ()
+    may_group_by_points = False
+    ending = Ending()
+
+    def __init__(self, content: Content, layout: Layout) -> None:
+        with _reading():
+            self._file = pq.ParquetFile(content.file)
+        self.names: Sequence[str | None] = headers.named(self._file.schema_arrow.names, layout)
+
+    def blocks(self) -> Iterator[Block]:
+        first = 1
+        with _reading():
+            for batch in self._file.iter_batches(BLOCK_CELLS // max(len(self.names), 1) + 1):
+                yield _block(batch, first)
+                first += batch.num_rows
+
+
+def _block(batch: pa.RecordBatch, first: int) -> Block:
+    cells = [_text(column) for column in batch.columns]
+
+    def originals(rows: Offsets) -> pa.Array:
+        return pc.binary_join_element_wise(*(cell.take(rows) for cell in cells), "\t", null_handling="replace")
+
+    numbers = {
+        index: np.ones(batch.num_rows, bool)
+        for index, type_ in enumerate(batch.schema.types)
+        if pa.types.is_floating(type_) or pa.types.is_decimal(type_)
+    }
+    return Block(cells, first + np.arange(batch.num_rows), originals, numbers=numbers)
+
+
+def _text(values: pa.Array) -> pa.Array:
+    if pa.types.is_nested(values.type) or isinstance(values.type, pa.BaseExtensionType):
+        items = values.to_pylist()
+        return pa.array(
+            [as_json(v) if isinstance(v, list | dict) else v if v is None else str(v) for v in items], "str"
+        )
+    try:
+        texts = values.cast(pa.string())
+    except pa.ArrowInvalid:
+        raise Unreadable("it has a column of bytes that are not text", "Deliver it without that column.") from None
+    if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):
+        return pc.replace_substring_regex(texts, r"\.0+(Z|[+-]\d+)?$", r"\1")
+    return texts
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        problem = f"it is cut off, or is no Parquet file that can be read ({str(error).splitlines()[0]})"
+        raise Unreadable(problem, "Deliver it again.") from None
