@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_engine.changes import Rows
+from cdc_engine.connector import CHUNK_ROWS
 from cdc_engine.extracts import REJECTS, Chunk
 from cdc_engine.shaping.shape import Shape
 from cdc_engine.sql import typed
@@ -43,6 +44,7 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
     schema = shape.schema
     rows, rejects, spared = Spool(session), Spool(session), Spool(session)
     read = rejected = last_line = 0
+    waiting: pa.Table | None = None
     without_key, is_ascending, last_key = list[int](), bool(schema.key), None
     for chunk in chunks:
         read += len(chunk.lines) + chunk.rejects.num_rows
@@ -54,11 +56,16 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
         if schema.key and chunk.rejected_keys.num_rows:
             spared.add(shape.concealed(Rows(_widened(shape, chunk.rejected_keys))).values.select(schema.key))
         if (staged := _staged(shape, mode, chunk)).num_rows:
-            rows.add(staged)
+            waiting = staged if waiting is None else pa.concat_tables([waiting, staged])
+            if whole := waiting.num_rows // CHUNK_ROWS * CHUNK_ROWS:
+                rows.add(waiting.slice(0, whole))
+                waiting = waiting.slice(whole)
             if is_ascending:
                 keys = staged.select(schema.key)
                 is_ascending = _ascends(keys if last_key is None else pa.concat_tables([last_key, keys]))
                 last_key = keys.slice(keys.num_rows - 1)
+    if waiting:
+        rows.add(waiting)
 
     nothing = pa.table({column.name: pa.array([], pa.string()) for column in schema.columns})
     no_rows = nothing.append_column(LINE, pa.array([], pa.int64())).append_column("_exists", pa.array([], pa.bool_()))

@@ -1,6 +1,7 @@
 """One file, from its bytes to chunks of typed rows and rejects."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from typing import IO
@@ -33,7 +34,13 @@ class _Extract:
         return self._caster.columns
 
     def chunks(self) -> Iterator[Chunk]:
-        return map(self._caster.cast, self._reader.blocks())
+        caster, blocks = self._caster, self._reader.blocks()
+        # Each block is cut while the one before is cast.
+        with ThreadPoolExecutor(1, "cdc-file") as pool:
+            ahead = pool.submit(next, blocks, None)
+            while block := ahead.result():
+                ahead = pool.submit(next, blocks, None)
+                yield caster.cast(block)
 
     @property
     def ending(self) -> Ending:

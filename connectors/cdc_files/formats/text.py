@@ -13,7 +13,7 @@ from cdc_engine.buffers import Offsets
 from cdc_engine.extracts import Unreadable
 from cdc_files.content import Content
 
-BLOCK_BYTES = 12 << 20
+BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 64 << 20
 NOT_UTF8 = "the line is not valid UTF-8, unlike the rest; see `encoding`"
 
@@ -86,19 +86,18 @@ class Text:
             if ends_in_returns is None:
                 data = data.removeprefix(codecs.BOM_UTF8)
                 ends_in_returns = data.count(b"\r", 0, 1 << 16) > 2 * data.count(b"\n", 0, 1 << 16) + (not is_last)
-            data = rest + data if rest else data
             if ends_in_returns:
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             if is_last:
                 # DOS ended a file with a control character.
-                data = data.removesuffix(b"\x1a")
+                data = (rest + data).removesuffix(b"\x1a")
                 is_terminated = not data[data.rfind(b"\n") + 1 :].strip()
                 yield Lines(data if data.endswith(b"\n") or not data else data + b"\n", 0, True, is_terminated)
-            elif len(data) - (end := data.rfind(b"\n") + 1) > MAX_LINE_BYTES:
-                raise Unreadable(f"it has a line of over {MAX_LINE_BYTES >> 20} MB", "Check `format`.")
-            else:
+            elif end := data.rfind(b"\n") + 1:
+                yield Lines(b"".join([rest, memoryview(data)[:end]]), 0)
                 rest = data[end:]
-                yield Lines(data[:end], 0)
+            elif len(rest := rest + data) > MAX_LINE_BYTES:
+                raise Unreadable(f"it has a line of over {MAX_LINE_BYTES >> 20} MB", "Check `format`.")
 
     def _pieces(self, size: int) -> Iterator[tuple[bytes, bool]]:
         offset, decoder = 0, None
