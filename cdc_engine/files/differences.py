@@ -51,13 +51,12 @@ def of_listed(session: Session, table: StagedTable, rows: str, count: int, state
     return found or ""
 
 
-def add_withdrawn(session: Session, table: StagedTable, changes: str, rows: str, time: int, among: str | None) -> None:
-    """What a restated file did to a key that its successor says nothing of is undone. `among` narrows those keys."""
+def add_withdrawn(session: Session, table: StagedTable, changes: str, rows: str, time: int) -> None:
+    """What a restated file did to a key that its successor says nothing of is undone."""
     at, key = timestamp(time), listed(table.key)
     touched, count = session.scratch(f"""
         SELECT {key}, bool_or(_valid_from = {at}) AS _existed FROM {timeline.believed(table)} AS v
         ANTI JOIN {rows} AS r ON {same_key(table.key, "v", "r")}
-        {f"SEMI JOIN {among} AS a ON {same_key(table.key, 'v', 'a')}" if among else ""}
         WHERE _valid_from = {at} OR _valid_to = {at} GROUP BY {key}
     """)
     if count:

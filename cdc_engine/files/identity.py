@@ -8,23 +8,29 @@ from cdc_engine.files.records import FileRecord, Register
 
 
 def placed(register: Register, options: Table, record: FileRecord, *, accept: bool) -> FileRecord:
-    """The file's record. If it is to be loaded, its state stays `held` until it is."""
-    earlier = register.by_name.get(record.name)
-    twins = [other for other in register if (other.dated, other.digest) == (record.dated, record.digest)]
+    """The file's record. If it is to be loaded, its state stays `held` until it is.
+
+    Holds are left out of account, so that a held file is the same thing to its table at every try.
+    """
+    settled = [other for other in register if other.state != "held"]
+    earlier = next((other for other in reversed(settled) if other.name == record.name), None)
+    twins = [other for other in settled if (other.dated, other.digest) == (record.dated, record.digest)]
     standing = next((twin for twin in reversed(twins) if twin.state == "loaded"), None)
-    is_same = earlier in twins
+    is_same, is_full = earlier in twins, options.mode == "full"
     new = replace(record, valid_from=record.dated, accepts_doubts=accept)
-    if accept and earlier and is_same and earlier.state == "loaded":
-        return _again(record, replace(earlier, accepts_deletes=True), options)
-    is_overtaken = standing and options.mode == "full" and not options.dated and standing != register.loaded[-1]
+    is_overtaken = standing and is_full and not options.dated and standing != register.loaded[-1]
     # Old content is new again under a name that had other content in between, since a table can change back.
-    is_overwritten = earlier and not is_same and (options.dated or options.mode == "full")
-    if accept or (is_overwritten and (is_overtaken or not standing)):
+    is_overwritten = earlier and not is_same and (options.dated or is_full)
+    if is_overwritten and (is_overtaken or not standing):
         return new
-    can_be_restated = not options.valid_time or (options.mode == "full" and not is_overtaken)
+    can_be_restated = not options.valid_time or (is_full and not is_overtaken)
     if standing and standing.settings != record.settings and can_be_restated:
-        return _again(record, standing, options)
-    if earlier and is_same and earlier.state != "held" and not earlier.archived_as:
+        return _again(new, standing, options)
+    if accept and standing and standing == earlier:
+        return _again(new, replace(standing, accepts_deletes=True), options)
+    if accept and (is_overtaken or not standing):
+        return new
+    if earlier and is_same and not earlier.archived_as:
         return replace(earlier, stamp=record.stamp, settings=record.settings)
     if not (original := standing or next((twin for twin in twins if twin.state == "restated"), None)):
         return new
@@ -45,14 +51,20 @@ def superseded(
     register: Register, options: Table, record: FileRecord, withdrawn: Collection[FileRecord]
 ) -> list[FileRecord]:
     """The other records that change once a file is loaded."""
-    changed = []
-    is_newest = not options.dated and options.mode == "full" and record.valid_from not in register.dates
+    changed, previous = [], register.as_of(record.valid_from)
+    # A file that is merely read again is no answer to those that came after it.
+    is_news = not previous or previous.digest != record.digest
+    is_newest = not options.dated and options.mode == "full" and is_news and previous == register.as_of(None)
     for other in (other for other in register.loaded if other.number != record.number):
-        if other.valid_from == record.valid_from or other in withdrawn:
+        if (
+            other.valid_from == record.valid_from
+            or other in withdrawn
+            or (other == previous and not is_news and options.valid_time)
+        ):
             changed.append(replace(other, state="restated", problem=None))
         elif other.problem and is_newest:
             changed.append(replace(other, problem=None))
-    for held in register.held:
+    for held in (held for held in register.held if is_news and held.number < record.number):
         if held.name != record.name and (is_newest or (held.dated is not None and held.dated == record.dated)):
             changed.append(replace(held, state="skipped", batch_id=record.batch_id, problem=None))
     return changed
@@ -62,6 +74,6 @@ def _again(record: FileRecord, standing: FileRecord, options: Table) -> FileReco
     return replace(
         record,
         valid_from=None if options.valid_time else standing.valid_from,
-        accepts_doubts=standing.accepts_doubts,
+        accepts_doubts=record.accepts_doubts or standing.accepts_doubts,
         accepts_deletes=standing.accepts_deletes,
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from cdc_engine.extracts import Chunk, Extract, Folder, Listed, Unreadable
+from cdc_engine.extracts import Chunk, Extract, Folder, Listed, StillWritten, Unreadable, plain
 from cdc_engine.files import doubts, identity, names
 from cdc_engine.files.doubts import Doubtful
 from cdc_engine.files.incoming import Incoming, spool
@@ -49,11 +49,14 @@ class Inbox:
         self._tried: set[str] = set()
         """A held file gets one more try in each run, since the project or its neighbours may have changed."""
         self._newest: Listed | None = None
+        self._keeps_order = table.options.mode == "delta" and not table.options.dated
+        """Without dates, a delta that overtook a held one could never be put back in its place."""
 
     def pending(self, listing: Sequence[Listed]) -> list[Listed]:
-        """In the order in which they are to be taken. Forgets the holds of files that have gone."""
+        """In the order in which they are to be taken. Forgets what files that have gone were waiting for."""
         own = {file.name: file for file in listing if self.table.names.takes(file.name)}
-        self.register.commit(forgotten=[record for record in self.register.held if record.name not in own])
+        waiting = (record for record in self.register if record.problem and record.state != "loaded")
+        self.register.commit(forgotten=[record for record in waiting if record.name not in own])
         pending = sorted((file for file in own.values() if not self.is_done(file)), key=self._order)
         self._newest = pending[-1] if pending else None
         return pending
@@ -65,113 +68,143 @@ class Inbox:
         return record.state != "held" or file.name in self._tried
 
     def is_blocked(self, file: Listed) -> bool:
-        """Without dates, a delta that overtook a held one could never be put back in its place."""
         ahead = (held for held in self.register.held if held.name != file.name and held.name in self._tried)
-        return self._options.mode == "delta" and not self._options.dated and any(ahead)
+        return self._keeps_order and any(ahead)
 
     def take(self, file: Listed, *, accept: bool = False) -> FileRecord:
         """Load a file, or hold it, or find that there is nothing to do. Raises `StillWritten`."""
-        earlier = self.register.by_name.get(file.name)
-        record = FileRecord(self.table.target, self.register.next_number, file.name)
-        record = replace(record, stamp=file.stamp, settings=self.table.settings)
+        table, register = self.table, self.register
+        earlier = register.by_name.get(file.name)
+        hold = earlier if earlier and earlier.state == "held" else None
+        record = FileRecord(table.target, register.next_number, file.name, stamp=file.stamp)
+        record = replace(record, settings=table.settings, mode=self._options.mode)
         try:
             with self._opened(file) as opened:
                 record = replace(record, digest=opened.extract.digest)
-                record = replace(record, dated=self.table.names.date_of(file.name))
-                record = identity.placed(self.register, self._options, record, accept=accept)
-                if record.state == "held" and (opened.extract.columns or self._options.mode == "full"):
+                # A person accepts the content that they have looked at.
+                if accept and earlier and earlier.digest != record.digest:
+                    raise StillWritten
+                if hold and hold.digest == record.digest:
+                    record = replace(record, number=hold.number)
+                record = replace(record, dated=table.names.date_of(file.name))
+                record = identity.placed(register, self._options, record, accept=accept)
+                if record.state == "held" and (self._options.mode == "full" or opened.extract.columns):
                     return self._load(opened, record).record
                 if record.state == "held":
                     record = replace(record, state="skipped", batch_id=0)
                 opened.extract.confirm()
         except (Unreadable, Doubtful) as fault:
+            if outdated := self._of_their_time(record, fault):
+                register.commit([replace(other, settings=table.settings) for other in outdated])
+                return self.take(file, accept=accept)
             other_way = "" if isinstance(fault, Unreadable) else f", or run `cdc accept {file.name}`."
-            record = replace(record, valid_from=record.dated, problem=fault.problem, remedy=fault.remedy + other_way)
-            if (
-                isinstance(fault, BeforeTheKey)
-                and earlier
-                and (earlier.state, earlier.digest) == ("loaded", record.digest)
-            ):
-                record = replace(earlier, stamp=record.stamp, settings=record.settings)
+            remedy = fault.remedy + other_way + " Later files wait for it." * self._keeps_order
+            record = replace(record, valid_from=record.dated, problem=fault.problem, remedy=remedy)
         self._tried.add(file.name)
-        self.register.commit([record])
+        register.commit([record], forgotten=[hold] if hold and record.number < hold.number else [])
         if record.problem and record.state != "loaded":
             say = log.error if record.state == "held" else log.warning
             say(f"file {record.state}", table=record.target, file=record.name, because=record.problem)
         return record
 
     def follow_settings(self) -> None:
-        """Edited options reach the files in the folder as they are met. This is for the latest one, if archived."""
-        for record in self.register.loaded[-1:] if self._options.mode == "full" else ():
-            if record.archived_as and record.settings != self.table.settings:
+        """Edited options reach the files in the folder as they are met. This is for those in the archive.
+
+        The latest full file gives the present rows. And a file left at the time of its load would outrank later dates.
+        """
+        latest = self.register.loaded[-1:] if self._options.mode == "full" else []
+        for record in [r for r in self.register.loaded if r.archived_as and r.settings != self.table.settings]:
+            with suppress(Unreadable):
+                date = self.table.names.date_of(record.name)
+                if date is not None and date != record.dated:
+                    self._read_again(record, replace(record, dated=date, valid_from=date), apply=True)
+            if record in latest and record in self.register.loaded:
                 with suppress(Unreadable):
-                    self._read_again(record, apply=True)
+                    self._read_again(record, record, apply=True)
 
     def compare(self, *, everything: bool, apply: bool) -> Difference | None:
         """Read loaded files again, as far as they are still to be had unchanged. None if none is."""
-        is_full, loaded = self._options.mode == "full", self.register.loaded
+        is_full = self._options.mode == "full"
+        loaded = [record for record in self.register.loaded if record.mode == self._options.mode]
         if self._options.valid_time:
             loaded = loaded[-1:] if is_full else []
         chosen = loaded[-1:] if is_full and not everything else loaded
-        if not (found := [each for record in chosen if (each := self._read_again(record, apply=apply))]):
+        if not (found := [each for record in chosen if (each := self._read_again(record, record, apply=apply))]):
             return None
         missing, extra, changed, rows = zip(*found, strict=True)
         return Difference(sum(missing), sum(extra), sum(changed), [row for some in rows for row in some][:MAX_NAMED])
 
-    def _read_again(self, record: FileRecord, *, apply: bool) -> Difference | None:
+    def _of_their_time(self, record: FileRecord, fault: Exception) -> list[FileRecord]:
+        """The loads of this content that stand although it does not fit a new key or mode, which is for later files."""
+        return [
+            other
+            for other in self.register.loaded
+            if other.digest == record.digest and other.settings != record.settings
+            if isinstance(fault, BeforeTheKey) or (isinstance(fault, Unreadable) and other.mode != record.mode)
+        ]
+
+    def _read_again(self, before: FileRecord, record: FileRecord, *, apply: bool) -> Difference | None:
         if file := self._folder.find(record.archived_as or record.name):
             with self._opened(file) as opened, suppress(BeforeTheKey):
                 if opened.extract.digest == record.digest:
-                    again = replace(record, settings=self.table.settings, accepts_doubts=True, problem=None)
+                    again = replace(record, settings=self.table.settings, mode=self._options.mode)
+                    again = replace(again, accepts_doubts=True, problem=None)
                     again = replace(again, valid_from=None) if self._options.valid_time else again
-                    return self._load(opened, again, before=record, apply=apply).difference
+                    return self._load(opened, again, before, apply=apply).difference
         return None
 
-    def _load(self, opened: _Open, record: FileRecord, before: FileRecord | None = None, apply: bool = True) -> Loaded:
+    def _load(
+        self, opened: _Open, record: FileRecord, before: FileRecord | None = None, *, apply: bool = True
+    ) -> Loaded:
         """`before` is the record of a file that is only being compared, and recorded anew if that finds anything."""
         session, extract, started = opened.session, opened.extract, time.monotonic()
         if not record.accepts_doubts:
             doubts.of_date(record.dated)
-        if not extract.columns and not (opened.staged and record.accepts_doubts):
-            raise (
-                Doubtful("it is empty", "Deliver it again")
-                if opened.staged
-                else Unreadable("it is empty", "Replace it.")
-            )
-        shape = self.table.shape(opened.staged, extract.columns)
+        if not extract.columns and not opened.staged:
+            raise Unreadable("it is empty", "Replace it.")
+        if not extract.columns and not record.accepts_doubts:
+            raise Doubtful("it is empty", "Deliver it again")
+        shape = self._shape(opened)
         with closing(self._watched(self.table.target, extract.chunks())) as chunks:
             incoming = spool(session, shape, self._options.mode, chunks)
         extract.confirm()
         record = self._with_columns(opened, shape, incoming, record)
         withdrawn = identity.redated(self.register, self._options, record)
         with suppress(_Undo), self._write_lock, session.transaction():
-            load = Load(
-                session, self.table, extract, incoming, record, self.register.loaded, ledger.next_batch(session)
-            )
+            batch = ledger.next_batch(session)
+            load = Load(session, self.table, extract, incoming, record, self.register.loaded, batch)
             loaded = load.run(opened.staged, shape, [other.valid_from or 0 for other in withdrawn], tells=bool(before))
-            if not (
-                apply := apply and not (before and before.settings == record.settings and not loaded.tally.applied)
-            ):
+            is_news = not before or before.settings != record.settings or loaded.tally.applied
+            if not (apply and is_news):
                 raise _Undo
             changed = [loaded.record, *identity.superseded(self.register, self._options, loaded.record, withdrawn)]
             self.register.write(session, changed, void=before)
-        if apply:
+        if apply and is_news:
             self.register.remember(changed)
             _report(loaded, time.monotonic() - started)
         return loaded
+
+    def _shape(self, opened: _Open) -> Shape:
+        """The options may name a column that came after this file's time, so the newest file is asked for it."""
+        staged, columns = opened.staged, opened.extract.columns
+        with suppress(Unreadable):
+            if not self.table.undelivered((shape := self.table.shape(staged, columns)).raw.columns):
+                return shape
+        if self._newest:
+            with suppress(Unreadable, StillWritten), self._folder.open(self._newest, self.table.layout(staged)) as last:
+                own = {plain(column.name) for column in columns}
+                columns += tuple(column for column in last.columns if plain(column.name) not in own)
+        return self.table.shape(staged, columns)
 
     def _with_columns(self, opened: _Open, shape: Shape, incoming: Incoming, record: FileRecord) -> FileRecord:
         columns, previous = tuple(c.name for c in opened.extract.columns), self.register.as_of(record.valid_from)
         if previous and not opened.session.rows(f"SELECT 1 FROM {incoming.rows} WHERE _exists LIMIT 1"):
             # A delete needs only its key, and in JSON it names nothing else.
             return replace(record, columns=previous.columns)
+        # The same content lacks nothing, even if edited options now read it otherwise.
+        previous = None if previous and previous.digest == record.digest else previous
         if not record.accepts_doubts:
-            unknown = self.table.undelivered(shape.raw.columns)
-            # A column that was added later is declared for the older files too.
-            if unknown and self._newest and self._newest.name != record.name:
-                with suppress(Unreadable), self._folder.open(self._newest, self.table.layout(opened.staged)) as newest:
-                    unknown = self.table.undelivered([*shape.raw.columns, *newest.columns])
-            doubts.of_columns(columns, previous, unknown)
+            doubts.of_columns(columns, previous, self.table.undelivered(shape.raw.columns))
         return replace(record, columns=columns)
 
     def _order(self, file: Listed) -> tuple[float, Any]:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from cdc_engine.changes import Rows
 from cdc_engine.connector import CHUNK_ROWS
-from cdc_engine.extracts import REJECTS, Chunk
+from cdc_engine.errors import SourceError
+from cdc_engine.extracts import REJECTS, Chunk, Unreadable
 from cdc_engine.shaping.shape import Shape
 from cdc_engine.sql import typed
 from cdc_engine.staging.intake import Spool
@@ -87,7 +88,10 @@ def _staged(shape: Shape, mode: str, chunk: Chunk) -> pa.Table:
     schema, values, exists = shape.schema, _widened(shape, chunk.values), ~chunk.deletes
     is_kept = exists | (not schema.keeps_deleted)
     if shape.condition:
-        exists = shape.condition.matches(values, exists, {})
+        try:
+            exists = shape.condition.matches(values, exists, {})
+        except SourceError as error:
+            raise Unreadable(error.problem.rstrip("."), error.remedy) from None
         # A row that misses `where` is a delete, which only needs saying where absence does not say it.
         if not (mode == "delta" or (mode == "full" and schema.keeps_deleted and schema.key)):
             is_kept = exists

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from cdc_engine.changes import Op
@@ -47,7 +48,7 @@ class Load:
 
     def run(self, staged: StagedTable | None, shape: Shape, withdrawn: Sequence[int], *, tells: bool) -> Loaded:
         """`withdrawn` has dates that this file was loaded under before. `tells` asks for the rows that differed."""
-        session, incoming, record, options = self.session, self.incoming, self.record, self.table.options
+        session, incoming, record = self.session, self.incoming, self.record
         at = self._date(is_first=not staged)
         table = self._table(staged, shape, at)
         session.make_room(incoming.read)
@@ -56,20 +57,21 @@ class Load:
         if not record.accepts_doubts:
             doubts.of_rejects(session, incoming, self.extract.ending)
 
-        may_delete = options.mode == "full" and not table.schema.keeps_deleted
-        is_complete = may_delete and (incoming.first_without_key is None or record.accepts_deletes)
         count = session.value(f"SELECT count(*) FROM {rows}")
         rows = rows if incoming.is_ascending else differences.sorted_if_large(session, table, rows, count)
-        applied, unlisted, difference = count, 0, None
+        applied, unlisted, withheld, difference = count, 0, 0, None
         if staged:
-            changes = self._changes(table, rows, count, at, is_complete)
+            changes = self._changes(table, rows, count, at)
+            withheld = self._spare(table, changes)
+            if not record.accepts_doubts:
+                self._doubt(table, changes, at)
             ((applied, unlisted),) = session.rows(f"SELECT count(*), count(*) - count({LINE}) FROM {changes}")
             difference = _difference(session, table, changes) if tells else None
             if applied:
                 self._apply(table, changes, at)
         else:
             applied = self._add_first(table, rows, at)
-        self._mark(table, rows, at, is_complete)
+        is_complete = self._mark(table, rows, at)
 
         session.run(f"""
             INSERT INTO _cdc.rejects
@@ -82,13 +84,29 @@ class Load:
         tables.save(session, replace(table, state="live", known_until=self.batch.recorded_at))
         record = replace(record, state="loaded", valid_from=at, batch_id=self.batch.id, rows=count)
         record = replace(record, is_complete=is_complete, is_terminated=self.extract.ending.is_terminated)
-        if may_delete and not is_complete and self._would_delete(table, rows, at):
+        if withheld:
             record = replace(
                 record,
                 problem=f"it deletes nothing, as the rejected line {incoming.first_without_key} could be any row's",
                 remedy=f"Correct that line, or run `cdc accept {record.name}` to delete what the file lacks.",
             )
         return Loaded(record, tally, difference, incoming.first_reject(session))
+
+    @property
+    def _deletes_absent(self) -> bool:
+        return self.table.options.mode == "full" and self.table.options.deletes == "apply"
+
+    @property
+    def _spares_all(self) -> bool:
+        """A rejected row that shows no key could be that of any key which the file does not list."""
+        return self.incoming.first_without_key is not None and not self.record.accepts_deletes
+
+    def _previous(self, at: int) -> FileRecord | None:
+        return next((other for other in reversed(self.others) if (other.valid_from or 0) <= at), None)
+
+    def _restated(self, at: int) -> FileRecord | None:
+        previous = self._previous(at)
+        return previous if previous and previous.valid_from == at and not self.table.options.valid_time else None
 
     def _date(self, *, is_first: bool) -> int:
         if self.record.valid_from is not None:
@@ -126,7 +144,8 @@ class Load:
             if mode == "append":
                 screening.reject_changes(session, table, incoming, self.extract, at)
             return incoming.rows, at
-        namesakes = [other for other in self.others if other.name == self.record.name]
+        # A file that was moved to the archive cannot have grown.
+        namesakes = [other for other in self.others if other.name == self.record.name and not other.archived_as]
         for earlier in namesakes[-1:] if mode == "append" and self.record.valid_from is None else ():
             rows, known = screening.identify(session, table, incoming.rows, earlier.valid_from)
             # Its last row may have been read half written.
@@ -134,47 +153,46 @@ class Load:
                 return rows, earlier.valid_from or at
         return screening.identify(session, table, incoming.rows, at if mode == "append" else None)[0], at
 
-    def _changes(self, table: StagedTable, rows: str, count: int, at: int, is_complete: bool) -> str:
-        session, incoming, options = self.session, self.incoming, self.table.options
-        changes = differences.of_listed(
-            session, table, rows, count, lambda within: self._state(table, at, within), and_absent=is_complete
-        )
-        if is_complete and incoming.spared and incoming.rejected:
+    def _changes(self, table: StagedTable, rows: str, count: int, at: int) -> str:
+        state = partial(self._state, table, at)
+        changes = differences.of_listed(self.session, table, rows, count, state, and_absent=self._deletes_absent)
+        if self._restated(at) and not self._deletes_absent:
+            differences.add_withdrawn(self.session, table, changes, rows, at)
+        return changes
+
+    def _spare(self, table: StagedTable, changes: str) -> int:
+        """Leave alone the keys that may be absent only for being rejected. Returns how many `cdc accept` would not."""
+        session, incoming = self.session, self.incoming
+        if incoming.spared and incoming.rejected:
             is_spared = f"{same_key(table.key, 'c', 's')} AND c.{LINE} IS NULL"
             session.run(f"DELETE FROM {changes} AS c USING {incoming.spared} AS s WHERE {is_spared}")
-        previous = next((other for other in reversed(self.others) if (other.valid_from or 0) <= at), None)
-        restated = previous if previous and previous.valid_from == at and not table.schema.valid_time else None
-        if restated and (incoming.spared or not is_complete):
-            differences.add_withdrawn(session, table, changes, rows, at, incoming.spared if is_complete else None)
-        if self.record.accepts_doubts:
-            return changes
+        return session.run(f"DELETE FROM {changes} WHERE {LINE} IS NULL") if self._spares_all else 0
 
-        deleted = session.value(f"SELECT count(*) FROM {changes} WHERE NOT _exists AND {LINE} IS NULL")
-        if deleted and is_complete:
+    def _doubt(self, table: StagedTable, changes: str, at: int) -> None:
+        session, options, previous = self.session, self.table.options, self._previous(at)
+        # Where the content is the same, whatever changes was asked for by an edit of the options.
+        if previous and previous.digest == self.record.digest:
+            return
+        unlisted = session.value(f"SELECT count(*) FROM {changes} WHERE {LINE} IS NULL")
+        if unlisted and self._deletes_absent:
             known = session.value(f"SELECT count(*) FROM {self._state(table, at, 'TRUE')}")
-            doubts.of_deletes(deleted, known, options.max_deleted_share)
-        elif restated and restated.name != self.record.name:
+            doubts.of_deletes(unlisted, known, options.max_deleted_share)
+        elif restated := self._restated(at):
             # It may be meant as a second part, rather than to take the first one's place.
-            undone = session.value(f"SELECT count(*) FROM {changes} WHERE {LINE} IS NULL")
-            doubts.of_deletes(undone, restated.rows, options.max_deleted_share)
+            doubts.of_deletes(unlisted, restated.rows, options.max_deleted_share)
         if previous and previous.is_terminated and not self.extract.ending.is_terminated:
-            doubts.of_ending(session, changes, incoming, deleted, is_full=options.mode == "full")
-        return changes
+            doubts.of_ending(session, changes, self.incoming, unlisted, is_full=options.mode == "full")
 
     def _state(self, table: StagedTable, at: int, within: str) -> str:
         if table.schema.valid_time:
             return f"(FROM {table.live} WHERE {within})"
         return timeline.state_at(table, at, within)
 
-    def _would_delete(self, table: StagedTable, rows: str, at: int) -> bool:
-        absent = f"{self._state(table, at, 'TRUE')} AS s ANTI JOIN {rows} AS r ON {same_key(table.key, 's', 'r')}"
-        return bool(self.session.rows(f"SELECT 1 FROM {absent} LIMIT 1"))
-
     def _withdraw(self, table: StagedTable, date: int) -> int:
         columns = f"{listed(table.keyed_columns)}, CAST(0 AS BIGINT) AS {LINE}, TRUE AS _exists"
         nothing = f"(SELECT {columns} FROM {table.live} LIMIT 0)"
         changes, _ = self.session.scratch(f"SELECT *, TRUE AS _existed FROM {nothing}")
-        differences.add_withdrawn(self.session, table, changes, nothing, date, None)
+        differences.add_withdrawn(self.session, table, changes, nothing, date)
         self._apply(table, changes, date)
         marks.replace(self.session, table, date, None, is_complete=False)
         self.others = [other for other in self.others if other.valid_from != date]
@@ -207,13 +225,15 @@ class Load:
             business_time.date_first_load(self.session, table)
         return count
 
-    def _mark(self, table: StagedTable, rows: str, at: int, is_complete: bool) -> None:
-        keys: str | None = rows
-        if is_complete:
-            spared = self.incoming.rejected and self.incoming.spared
-            unlisted = f"{spared} AS s ANTI JOIN {rows} AS r ON {same_key(table.key, 's', 'r')}"
-            keys = f"(SELECT DISTINCT {listed(table.key)} FROM {unlisted})" if spared else None
-        marks.replace(self.session, table, at, keys, is_complete=is_complete)
+    def _mark(self, table: StagedTable, rows: str, at: int) -> bool:
+        """Returns whether its date is now complete."""
+        was_complete = bool((restated := self._restated(at)) and restated.is_complete)
+        if self._spares_all:
+            marks.overlay(self.session, table, at, rows, was_complete=was_complete)
+            return was_complete
+        spared = self.incoming.spared if self.incoming.rejected else None
+        marks.write(self.session, table, at, rows, spared, is_complete=self._deletes_absent, was_complete=was_complete)
+        return self._deletes_absent
 
     def _position(self, line: str) -> str:
         return f"{literal(f'{self.record.name}:')} || CAST({line} AS VARCHAR)"

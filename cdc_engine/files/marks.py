@@ -31,6 +31,33 @@ def replace(session: Session, table: StagedTable, time: int, keys: str | None, *
         session.run(f"INSERT INTO {marks} SELECT {listed(table.key)}, {at}, {not is_complete} FROM {keys}")
 
 
+def overlay(session: Session, table: StagedTable, time: int, rows: str, *, was_complete: bool) -> None:
+    """A file speaks for `rows`, and leaves every other key to the file that it restates."""
+    own = f"SELECT {listed(table.key)} FROM {rows}"
+    keys, _ = session.scratch(f"{_at(table, time)} {'EXCEPT' if was_complete else 'UNION'} {own}")
+    replace(session, table, time, keys, is_complete=was_complete)
+
+
+def write(
+    session: Session,
+    table: StagedTable,
+    time: int,
+    rows: str,
+    spared: str | None,
+    *,
+    is_complete: bool,
+    was_complete: bool,
+) -> None:
+    """A file speaks for `rows`, or for all keys, but leaves those of its rejects to the file that it restates."""
+    keys = None if is_complete else rows
+    if spared:
+        own, rejected = (f"SELECT {listed(table.key)} FROM {each}" for each in (rows, spared))
+        inherited = f"{rejected} {'EXCEPT' if was_complete else 'INTERSECT'} {_at(table, time)}"
+        spoken = f"{own} UNION ({inherited})"
+        keys, _ = session.scratch(f"{rejected} EXCEPT {own} EXCEPT ({inherited})" if is_complete else spoken)
+    replace(session, table, time, keys, is_complete=is_complete)
+
+
 def listed_at(table: StagedTable, time: int) -> str:
     return f"(SELECT {listed(table.key)} FROM {_table(table)} WHERE _cdc_at = {timestamp(time)} AND _cdc_listed)"
 
@@ -57,6 +84,10 @@ def with_until(table: StagedTable, changes: str, time: int, complete: Sequence[i
             GROUP BY {listed(table.key, "k")}
         ) AS r ON {same_key(table.key, "r", "c")}
     """
+
+
+def _at(table: StagedTable, time: int) -> str:
+    return f"SELECT {listed(table.key)} FROM {_table(table)} WHERE _cdc_at = {timestamp(time)}"
 
 
 def _table(table: StagedTable) -> str:

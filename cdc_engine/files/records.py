@@ -19,6 +19,7 @@ _OWN_COLUMNS = ("target", "number", "name", "state", "valid_from", "batch_id", "
 class FileRecord:
     target: str
     number: int
+    """Rises in the order in which files were first met."""
     name: str
     state: State = "held"
     valid_from: int | None = None
@@ -32,6 +33,7 @@ class FileRecord:
     """The time in its name."""
     settings: str = ""
     """A digest of the options that it was read with."""
+    mode: str = "full"
     accepts_doubts: bool = False
     accepts_deletes: bool = False
     columns: tuple[str, ...] = ()
@@ -68,10 +70,6 @@ class Register:
     @property
     def held(self) -> list[FileRecord]:
         return [record for record in self.by_name.values() if record.state == "held"]
-
-    @property
-    def dates(self) -> set[int | None]:
-        return {record.valid_from for record in self.loaded}
 
     @property
     def next_number(self) -> int:
@@ -118,8 +116,13 @@ class Register:
 
     def _outdated(self, changed: Sequence[FileRecord]) -> list[FileRecord]:
         """Of a file that was never loaded, nothing is kept once another comes under its name."""
-        earlier = (self.by_name.get(record.name) for record in changed if record.number not in self._records)
-        return [record for record in earlier if record and record.state in ("held", "skipped")]
+        pairs = ((self.by_name.get(record.name), record) for record in changed if record.number not in self._records)
+        # What a name held before is needed for as long as its new file is tried again.
+        return [
+            old
+            for old, new in pairs
+            if old and old.state in (("held",) if new.state == "held" else ("held", "skipped"))
+        ]
 
 
 def current_rejects() -> str:

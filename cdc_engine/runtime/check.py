@@ -1,5 +1,6 @@
 """Finds everything that would stop a project, in one go, and changes nothing."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Report(NamedTuple):
         return not any(finding.is_error for findings in (*self.sources.values(), self.models) for finding in findings)
 
 
-def check(project: Project, status: Status) -> Report:
+def check(project: Project, status: Status, staged: Sequence[StagedTable]) -> Report:
     findings, tables = dict[str, list[Finding]](), list[StagedTable]()
     for source in status["sources"]:
         own, found = _source(project, source, status["warehouse_id"] or "")
@@ -40,7 +41,7 @@ def check(project: Project, status: Status) -> Report:
         tables += found
 
     for name in (name for name, source in project.sources.items() if source.path):
-        findings[name], found = _folder(project, name)
+        findings[name], found = _folder(project, name, {table.target: table for table in staged})
         tables += found
 
     faults: list[ConfigError] = []
@@ -71,14 +72,16 @@ def _source(project: Project, source: Entry, owner: str) -> tuple[list[Finding],
     return findings, [evolve.new_table(name, schema) for schema in schemas if feed.carries(schema)]
 
 
-def _folder(project: Project, source: str) -> tuple[list[Finding], list[StagedTable]]:
+def _folder(
+    project: Project, source: str, staged: Mapping[str, StagedTable]
+) -> tuple[list[Finding], list[StagedTable]]:
     findings, found = list[Finding](), list[StagedTable]()
     try:
         with closing(sources.open_folder(project, source)) as folder, closing(Options(project, source)) as shaping:
             for name, options in project.sources[source].tables.items():
                 table = FileTable(project, source, name, shaping)
                 listing = folder.list(table.names.depth, list(filter(None, [options.archive])))
-                own, schema = files.check(table, folder, listing)
+                own, schema = files.check(table, staged.get(table.target), folder, listing)
                 findings += own
                 found += [evolve.new_table(source, schema)] if schema else []
     except CdcError as error:

@@ -28,6 +28,7 @@ from cdc_engine.runtime.replicator import Replicator
 from cdc_engine.runtime.shared import Progress, Shared
 from cdc_engine.runtime.status import Status, add_source_status, warehouse_status
 from cdc_engine.runtime.verification import Verification, Verify
+from cdc_engine.staging.tables import definitions, parse
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.warehouse.adapter import MoreMemoryGranted, Warehouse
 
@@ -107,7 +108,9 @@ class Pipeline:
 
     def check(self) -> Report:
         """Test the sources and the models, and change nothing."""
-        return check(self.project, self._read({"command": "status"}))
+        status = self._read({"command": "status"})
+        staged = self._read({"command": "tables"}) if status["tables"] else []
+        return check(self.project, status, list(map(parse, staged)))
 
     def query(self, sql: str, *, as_of: date | str | None = None, known_at: date | int | str | None = None) -> pa.Table:
         """Read-only SQL. Staged tables read as they were at valid time `as_of`, by what was known at `known_at`."""
@@ -202,6 +205,8 @@ class Pipeline:
         with closing(warehouse.session()) as session:
             if request["command"] == "status":
                 return warehouse_status(session, self.project, running=running)
+            if request["command"] == "tables":
+                return definitions(session)
             if request["command"] == "rejects":
                 return list_rejects(session, self.project, request["table"])
             return run_query(session, self.project, request["sql"], request["as_of"], request["known_at"])

@@ -29,6 +29,8 @@ log = structlog.get_logger()
 IDLE_ROUND = 1.0
 """Seconds between rounds when nothing is committed, for models on a schedule and those that failed."""
 
+_with_more_memory = retry(retry=retry_if_exception_type(MoreMemoryGranted))
+
 
 class Replicator:
     def __init__(self, shared: Shared, graph: Graph) -> None:
@@ -65,7 +67,7 @@ class Replicator:
             self._started.set()
             outages: list[TransientError] = []
             jobs = [partial(self._capture, capture, goal, outages) for capture in self._captures]
-            jobs += [partial(self._watch, watch, goal, outages) for watch in self._watches if not verify]
+            jobs += [partial(self._watch, watch, goal, outages) for watch in self._watches]
             if goal is Goal.FOLLOW:
                 with suppress(Interrupted):
                     self._together([*jobs, self._keep_models_current])
@@ -115,7 +117,7 @@ class Replicator:
 
     def accept(self, file: str) -> None:
         self._await_tables()
-        if not any([watch.accept(file) for watch in self._watches]):  # noqa: C419 (every folder is to be asked)
+        if not sum(_with_more_memory(watch.accept)(file) for watch in self._watches):
             raise ConfigError(f"No file called {file} is held.", "`cdc rejects` lists those that are.")
         self.rebuild()
 
@@ -157,15 +159,13 @@ class Replicator:
     def _after_files(self, reread: Collection[str] = ()) -> None:
         """The columns of a table of files are known only once its waiting files are loaded."""
         if self._watches:
-            for watch in self._watches:
-                watch.known.set()
             self._compare_files(reread, apply=True)
             self._check()
 
     def _compare_files(self, targets: Collection[str] | None, *, apply: bool) -> dict[str, Difference | None]:
         found: dict[str, Difference | None] = {}
         for watch in self._watches if targets is None or targets else ():
-            found |= retry(retry=retry_if_exception_type(MoreMemoryGranted))(watch.compare)(targets, apply=apply)
+            found |= _with_more_memory(watch.compare)(targets, apply=apply)
         return found
 
     def _look(self, *, needs_all: bool) -> None:
@@ -228,6 +228,8 @@ class Replicator:
                 writer = SourceWriter(session, source, self._shared.write_lock)
                 writer.abandon_reads(list(writer.copies))
                 writer.retire(list(writer.tables))
+            if writer.tables and all(table.schema.capture == "file" for table in writer.tables.values()):
+                continue
             log.warning(
                 "the project no longer has this source, which may still keep its log for us; "
                 "to end that, put it back and run `cdc teardown --yes`",

@@ -6,14 +6,14 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import structlog
 
 from cdc_engine.config.values import next_due
 from cdc_engine.errors import QueryError, SourceError, TransientError, WarehouseError
 from cdc_engine.extracts import Chunk, Listed, StillWritten, Unreadable
-from cdc_engine.files import names
+from cdc_engine.files.archive import Archive
+from cdc_engine.files.arrivals import Arrivals
 from cdc_engine.files.inbox import Inbox
 from cdc_engine.files.records import FileRecord
 from cdc_engine.files.tables import FileTable
@@ -35,12 +35,6 @@ WRITER_PATIENCE = 10.0
 GLANCE = 0.1
 
 
-class _Sighting(NamedTuple):
-    stamp: str
-    unchanged_since: float
-    pending_since: float
-
-
 class Watch:
     """`accept` and `compare` are for any thread."""
 
@@ -50,8 +44,7 @@ class Watch:
         self._tables = [FileTable(shared.project, source, name, self._shaping) for name in self._config.tables]
         self._inboxes: list[Inbox] = []
         self._busy = threading.RLock()
-        self._sightings: dict[str, _Sighting] = {}
-        self._unmoved: dict[str, SourceError] = {}
+        self._arrivals, self._archive = Arrivals(self._folder, self._config.settle), Archive(self._folder)
         self.has_looked = False
         self.known = threading.Event()
         """Set once the files that were there at the start have been taken, or the folder has failed."""
@@ -73,7 +66,7 @@ class Watch:
         if held:
             more = f" So are {len(held) - 1} more; see `cdc rejects`." if held[1:] else ""
             raise SourceError(f"{_described(held[0])}{more}", held[0].remedy)
-        for error in self._unmoved.values():
+        for error in self._archive.failures.values():
             raise error
 
     def accept(self, path: str) -> bool:
@@ -87,20 +80,18 @@ class Watch:
                 if f"/{path}".endswith(f"/{file.name}") or file.name.endswith(f"/{path}")
                 if (record := inbox.register.by_name.get(file.name)) and record.problem and not record.archived_as
             ]
+            doubted = [(inbox, file) for inbox, file in doubted if file.name == path] or doubted
             if len({file.name for _, file in doubted}) > 1:
                 raise SourceError(f"Several files are called {path}.", "Give its path as `cdc rejects` shows it.")
             for inbox, file in doubted:
-                # What a person has looked at and accepted is the content that was held.
                 try:
-                    if inbox.register.by_name[file.name].stamp != file.stamp:
-                        raise StillWritten
                     record = inbox.take(file, accept=True)
                 except StillWritten:
                     raise SourceError(f"{file.name} has changed since it was held.", "Run `cdc run --once`.") from None
                 self._shared.committed.set()
                 if record.state == "held":
                     raise SourceError(f"{_described(record)} Accepting it cannot mend that.", record.remedy)
-            self._archive(listing)
+            self._archive.sweep(self._inboxes, listing)
             return bool(doubted)
 
     def compare(self, targets: Collection[str] | None, *, apply: bool) -> dict[str, Difference | None]:
@@ -143,7 +134,7 @@ class Watch:
                     listing = [file for file in listing if file.name in wanted]
                 started = time.monotonic()
                 awaited = [file for inbox in self._inboxes for file in self._take(inbox, listing)]
-                self._archive(listing)
+                self._archive.sweep(self._inboxes, listing)
                 deadline += time.monotonic() - started
             self.has_looked = True
             if not awaited or time.monotonic() > deadline:
@@ -157,55 +148,21 @@ class Watch:
 
     def _take(self, inbox: Inbox, listing: Sequence[Listed]) -> list[Listed]:
         """Returns the files that are still being written."""
-        awaited, now = [], time.monotonic()
-        pending = inbox.pending(listing)
-        for file in pending:
-            first = self._sightings.get(file.name)
-            if not first or first.stamp != file.stamp:
-                self._sightings[file.name] = _Sighting(file.stamp, now, first.pending_since if first else now)
-        for file in pending:
+        awaited = []
+        for file in inbox.pending(listing):
             self._shared.stop_if_asked()
             if inbox.is_blocked(file):
                 break
-            # By when it was listed, since that is when it last had this stamp.
-            seen, settle = self._sightings[file.name], self._config.settle
             with suppress(StillWritten):
-                if max(file.quiet_for, now - seen.unchanged_since) >= settle and not self._folder.is_being_written(
-                    file
-                ):
+                if self._arrivals.has_settled(file):
                     inbox.take(file)
                     self._shared.committed.set()
                     continue
             awaited.append(file)
             # A dated file finds its place whenever it comes, so a slow one need not hold up the rest.
-            if not inbox.table.options.dated or now - seen.pending_since < 3 * settle:
+            if not (inbox.table.options.dated and self._arrivals.is_slow(file)):
                 break
         return awaited
-
-    def _archive(self, listing: Sequence[Listed]) -> None:
-        """A file that several tables read stays until all have it."""
-        for file in listing if any(table.options.archive for table in self._tables) else ():
-            readers = [inbox for inbox in self._inboxes if inbox.table.names.takes(file.name)]
-            place = next(filter(None, (inbox.table.options.archive for inbox in readers)), None)
-            if not (place and all(inbox.is_done(file) for inbox in readers)):
-                continue
-            records = [inbox.register.by_name[file.name] for inbox in readers]
-            now = self._folder.find(file.name)
-            # One that a person may yet accept stays where `cdc accept` finds it.
-            if any(record.problem for record in records) or not now or now.stamp != file.stamp:
-                continue
-            try:
-                moved = self._folder.move(file, place, names.archived(file.name, records[0].batch_id or 0))
-            except TransientError:
-                raise
-            except SourceError as error:
-                if file.name not in self._unmoved:
-                    log.error(error.problem)
-                self._unmoved[file.name] = error
-                continue
-            self._unmoved.pop(file.name, None)
-            for inbox, record in zip(readers, records, strict=True):
-                inbox.register.commit([replace(record, archived_as=moved)])
 
     def _list(self) -> list[Listed]:
         shared = self._shared
@@ -215,7 +172,7 @@ class Watch:
             ]
         archives = {table.options.archive for table in self._tables if table.options.archive}
         listing = self._folder.list(max(table.names.depth for table in self._tables), archives)
-        self._sightings = {file.name: seen for file in listing if (seen := self._sightings.get(file.name))}
+        self._arrivals.note(listing)
         return listing
 
     def _align(self) -> None:

@@ -1,7 +1,9 @@
 """A folder on this machine."""
 
+import errno
 import fcntl
 import os
+import re
 import shutil
 import signal
 import stat
@@ -29,7 +31,7 @@ class LocalFolder:
         if self._root in skipped:
             raise SourceError(f"An `archive` of source {self._spec.name} is its `path`.", "Name another folder.")
         try:
-            return [found for name in _walk(self._root, "", depth, skipped) if (found := self.find(name))]
+            return [found for name in _walk(self._root, "", depth, skipped) if (found := self.find(_printable(name)))]
         except OSError as error:
             raise TransientError(
                 f"Cannot list {error.filename}, a folder of source {self._spec.name}: {error.strerror}.",
@@ -38,7 +40,7 @@ class LocalFolder:
 
     def find(self, name: str) -> Listed | None:
         with suppress(OSError):
-            if stat.S_ISREG((found := (self._root / name).stat()).st_mode):
+            if stat.S_ISREG((found := self._path(name).stat()).st_mode):
                 # Unlike the modification time, the change time cannot be set back.
                 stamp = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
                 return Listed(name, stamp, max(time.time() - found.st_ctime, 0))
@@ -48,7 +50,7 @@ class LocalFolder:
         """Linux refuses a lease on a file that is open for writing. It answers only the file's owner, and root."""
         if sys.platform == "linux":
             try:
-                with (self._root / file.name).open("rb") as probe:
+                with self._path(file.name).open("rb") as probe:
                     # A writer that comes meanwhile is announced by a signal, and the usual one would end us.
                     fcntl.fcntl(probe, fcntl.F_SETSIG, signal.SIGURG)
                     fcntl.fcntl(probe, fcntl.F_SETLEASE, fcntl.F_RDLCK)
@@ -59,7 +61,7 @@ class LocalFolder:
     @contextmanager
     def open(self, file: Listed, layout: Layout) -> Iterator[Extract]:
         try:
-            stream = (self._root / file.name).open("rb")
+            stream = self._path(file.name).open("rb")
         except FileNotFoundError:
             raise StillWritten from None
         except OSError as error:
@@ -72,19 +74,26 @@ class LocalFolder:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             target = folder / unused_name(name, lambda tried: (folder / tried).exists())
-            shutil.move(self._root / file.name, target)
+            _move(self._path(file.name), target)
         except OSError as error:
             raise SourceError(
                 f"{file.name} is loaded, but cannot be moved to {folder}: {error.strerror}.",
                 "Correct `archive` or the permissions. The file is not loaded again.",
             ) from None
-        return os.path.relpath(target, self._root)
+        return _printable(os.path.relpath(target, self._root))
 
     def cancel(self) -> None:
         """Nothing here waits."""
 
     def close(self) -> None:
         """Nothing stays open."""
+
+    def _path(self, name: str) -> Path:
+        """Undoes `_printable`."""
+        path = self._root / name
+        if "\\x" not in name or os.path.lexists(path):
+            return path
+        return self._root / re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: os.fsdecode(bytes.fromhex(byte[1])), name)
 
     def _place(self, path: str) -> Path:
         return (self._spec.start / os.path.expanduser(path.removeprefix("file://"))).resolve()  # noqa: PTH111
@@ -95,6 +104,26 @@ class LocalFolder:
         mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines())
         own = (fields for fields in mounts if fields[2] == f"{os.major(device)}:{os.minor(device)}")
         return any(fields[fields.index("-") + 1].startswith(("nfs", "cifs", "smb")) for fields in own)
+
+
+def _printable(name: str) -> str:
+    """A name can be any bytes, but the warehouse and the log take only text."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _move(source: Path, target: Path) -> None:
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # Under another name first, so that a kill leaves no half file in the archive.
+        unfinished = target.with_name(f".{target.name}.part")
+        shutil.copy2(source, unfinished)
+        with unfinished.open("rb") as copy:
+            os.fsync(copy.fileno())
+        unfinished.rename(target)
+        source.unlink()
 
 
 def _walk(folder: Path, prefix: str, depth: int, skipped: Collection[Path]) -> Iterator[str]:

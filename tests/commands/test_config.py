@@ -71,7 +71,7 @@ def test_an_entry_covers_only_the_tables_of_its_schema_and_one_with_from_only_it
         (BASE + "models: {m: {kind: view}}", "m.sql"),
         (BASE + "x: &x [*x]", "refers to itself"),
         (BASE.replace("[t]", "{t: {cursor: a}}"), "line 5: .*cursor: there is no `capture`"),
-        (BASE.replace("[t]", "{t: {files: a}}"), "line 5: .*files: this version does not support"),
+        (BASE.replace("[t]", "{t: {files: a}}"), "line 5: .*files: the key is for a folder of files"),
         (BASE.replace("[t]", "{t: {capture: timestamp}}"), "line 5: .*needs a `cursor`"),
         (BASE.replace("[t]", "{t: {capture: window, cursor: a}}"), "line 5: .*there is no `window`"),
         (BASE.replace("[t]", "{t: {capture: timestamp, cursor: a, exclude: A}}"), "line 5: .*is excluded or hashed"),

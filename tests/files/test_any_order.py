@@ -1,10 +1,14 @@
 """Random files, in a random order and with restatements, against a timeline computed here in date order."""
 
+import os
 import random
 
 import pytest
 
-DAYS = range(1, 9)
+from tests.support.landing import csv
+
+SEEDS = int(os.environ.get("CDC_FILE_SEEDS", "2"))
+DAYS, KEYS = range(1, 7), range(1, 7)
 MODELS = {
     "dim_t": {"kind": "dimension", "key": "id", "track": "v", "sql": "select id, v from erp.t"},
     "totals": {"kind": "table", "key": "v", "sql": "select v, count(*) as n from erp.t group by v"},
@@ -12,22 +16,23 @@ MODELS = {
 
 
 def random_file(rng, mode):
-    """Its text, and what it says of each key: a value, or None for gone. Of any other key it says nothing."""
-    keys = rng.sample(range(1, 7), rng.randint(0, 6))
-    lines, says = [], dict.fromkeys(range(1, 7)) if mode == "full" else {}
+    """Its text, what it says of each key (a value, or None for gone), and the keys that its rejects may have."""
+    keys, spared = rng.sample(KEYS, rng.randint(0, 6)), set()
+    lines, says = [], dict.fromkeys(KEYS) if mode == "full" else {}
     for key in keys:
         value, fault = rng.randint(1, 2), rng.random()
         op = "" if mode == "full" else ",D" if rng.random() < 0.3 else ",U"
         if fault < 0.15:
             lines.append(rng.choice([f"{key},{value},x", f"{key},x"] if mode == "full" else [f"{key},x,U"]))
-            says.pop(key, None)
+            spared.add(key)
         else:
             lines.append(f"{key},{value}{op}")
             says[key] = None if op == ",D" else value
     if rng.random() < 0.15:
         lines.append("?,1" + ("" if mode == "full" else ",U"))
-        says = {key: value for key, value in says.items() if value or mode == "delta"}
-    return "".join(f"{line}\n" for line in ["id,v" if mode == "full" else "id,v,op", *lines]), says
+        spared |= set(KEYS) - set(keys)
+    text = csv(*lines, header="id,v" if mode == "full" else "id,v,op")
+    return text, {key: value for key, value in says.items() if key not in spared}, spared
 
 
 def timeline_of(files):
@@ -42,20 +47,25 @@ def timeline_of(files):
     return sorted(map(tuple, versions))
 
 
-@pytest.mark.parametrize("mode", ["full", "delta"])
-@pytest.mark.parametrize("seed", range(6))
-def test_the_timeline_is_as_if_each_file_had_come_on_its_day(landing, mode, seed):
+@pytest.mark.parametrize("modes", [["full"], ["delta"], ["full", "delta"]], ids="+".join)
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_the_timeline_is_as_if_each_file_had_come_on_its_day(landing, modes, seed):
     rng, files, beliefs, seen = random.Random(seed), {}, {}, set()
-    options = {"mode": "delta", "op_column": "op"} if mode == "delta" else {}
-    pipeline = landing.dated(columns={"id": "int", "v": "int"}, top={"models": MODELS}, **options)
-    deliveries = [*DAYS, *rng.choices(DAYS, k=5)]
+    deliveries = [*DAYS, *rng.choices(DAYS, k=6)]
     rng.shuffle(deliveries)
     for day in deliveries:
-        text, says = random_file(rng, mode)
-        if (day, text) not in seen:
-            seen.add((day, text))
-            landing.load(day, text)
-            files[day] = says
+        mode = rng.choice(modes)
+        options = {"mode": "delta", "op_column": "op"} if mode == "delta" else {}
+        pipeline = landing.dated(columns={"id": "int", "v": "int"}, top={"models": MODELS}, **options)
+        text, says, spared = random_file(rng, mode)
+        if (day, text) in seen:
+            continue
+        seen.add((day, text))
+        # A file that stayed would be read again in the other mode.
+        for path in landing.path.iterdir() if modes[1:] else ():
+            path.unlink()
+        landing.load(day, text)
+        files[day] = {key: value for key, value in files.get(day, {}).items() if key in spared} | says
         assert landing.timeline() == timeline_of(files)
         beliefs[pipeline.status()["batch_id"]] = timeline_of(files)
 
@@ -66,7 +76,7 @@ def test_the_timeline_is_as_if_each_file_had_come_on_its_day(landing, mode, seed
 
 
 @pytest.mark.parametrize("mode", ["full", "append"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_so_it_is_without_a_key(landing, mode, seed):
     rng, files = random.Random(seed), {}
     landing.dated(key=None, mode=mode)
@@ -77,3 +87,13 @@ def test_so_it_is_without_a_key(landing, mode, seed):
         so_far = [files[day]] if mode == "full" else [files[other] for other in files if other <= day]
         expected = sorted((value,) for values in so_far for value in values)
         assert landing.rows(as_of=f"2024-01-{day:02}T12:00") == expected
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_an_appended_key_dates_from_the_earliest_file_that_has_it(landing, seed):
+    rng, files = random.Random(seed), {}
+    landing.dated(mode="append", columns={"id": "int"})
+    for day in rng.choices(DAYS, k=9):
+        files[day] = dict.fromkeys(rng.sample(KEYS, rng.randint(1, 4)), "a")
+        landing.load(day, csv(*(f"{key},a" for key in files[day])))
+        assert landing.timeline() == timeline_of(files)

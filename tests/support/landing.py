@@ -3,15 +3,25 @@
 import subprocess
 from datetime import UTC, datetime
 
+import pytest
 import yaml
 
 from cdc_engine import Pipeline
+from cdc_engine.errors import SourceError
 from tests.support.checks import assert_ledger_adds_up
 from tests.support.projects import CDC, rows
 
 
 def day(number):
     return datetime(2024, 1, number, tzinfo=UTC)
+
+
+def csv(*lines, header="id,v"):
+    return "".join(f"{line}\n" for line in [header, *lines])
+
+
+def numbered(count, value="a"):
+    return csv(*(f"{number},{value}" for number in range(count)))
 
 
 class Landing:
@@ -46,6 +56,27 @@ class Landing:
     def run(self):
         self.pipeline.run(once=True)
         assert_ledger_adds_up(self.pipeline)
+
+    def hold(self, name, content, because):
+        """Deliver a file that must be held."""
+        self.put(name, content)
+        with pytest.raises(SourceError, match=f"is held: .*{because}"):
+            self.run()
+
+    def doubted(self):
+        return [(file["name"], file["state"]) for file in self.pipeline.status()["files"]]
+
+    def batches(self):
+        return self.rows(
+            "select rows_read, rows_applied, rows_unchanged, rows_rejected from _cdc.batches order by batch_id"
+        )
+
+    def files(self):
+        return sorted(path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file())
+
+    @staticmethod
+    def use_small_parts(_):
+        """For `tests.behaviour.crashing`. A file is never read in parts."""
 
     def rows(self, sql="from erp.t order by all", **moments):
         return rows(self.pipeline, sql, **moments)
