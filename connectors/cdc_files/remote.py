@@ -4,9 +4,12 @@ import posixpath
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import contextmanager, suppress
-from typing import Any
+from datetime import datetime
+from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import fsspec
@@ -16,8 +19,13 @@ from cdc_engine.extracts import Extract, FolderSpec, Layout, Listed, StillWritte
 from cdc_files.content import unused_name
 from cdc_files.extract import opened
 
-_STAMP = ("size", "mtime", "LastModified", "last_modified", "updated", "modify", "ETag", "etag", "generation")
-"""What the stores call the things that change with a file's content."""
+T = TypeVar("T")
+
+BLOCK = 1 << 23
+_TAGS = ("ETag", "etag")
+_TIMES = ("mtime", "LastModified", "last_modified", "updated", "modify", "created")
+_SECRET = re.compile("pass|secret|token|key|credential|connection_string")
+_WORDLESS = {TimeoutError: "the server did not answer", EOFError: "the server hung up", CancelledError: "stopped"}
 
 
 class RemoteFolder:
@@ -25,29 +33,14 @@ class RemoteFolder:
 
     def __init__(self, spec: FolderSpec) -> None:
         self._spec = spec
-        self._store: Any = None
-        self._root = ""
+        self._store: _Store | None = None
+        self._awaited: Future[Any] = Future()
 
     def list(self, depth: int, skip: Collection[str]) -> list[Listed]:
-        with self._reaching() as store:
-            skipped = set(map(self._place, skip))
-            if self._root in skipped:
-                raise SourceError(f"An `archive` of source {self._spec.name} is its `path`.", "Name another folder.")
-            store.invalidate_cache()
-            try:
-                return list(self._walk(self._root, "", depth, skipped))
-            except FileNotFoundError:
-                # In an object store, a folder exists only while it has a file.
-                if (bucket := self._root.partition("/")[0]) and store.exists(bucket):
-                    return []
-                raise
+        return self._ask(lambda store: store.list(depth, skip))
 
     def find(self, name: str) -> Listed | None:
-        with self._reaching() as store, suppress(FileNotFoundError):
-            store.invalidate_cache()
-            if (found := store.info(self._path(name)))["type"] == "file":
-                return _listed(name, found)
-        return None
+        return self._ask(lambda store: store.find(name))
 
     def is_being_written(self, file: Listed) -> bool:
         return False
@@ -55,105 +48,222 @@ class RemoteFolder:
     @contextmanager
     def open(self, file: Listed, layout: Layout) -> Iterator[Extract]:
         with tempfile.TemporaryFile() as copy:
-            with self._reaching() as store:
-                try:
-                    with store.open(self._path(file.name), "rb") as original:
-                        # Without this, SFTP waits for each 32 kB in turn.
-                        if prefetch := getattr(original, "prefetch", None):
-                            prefetch(max_concurrent_requests=64)
-                        shutil.copyfileobj(original, copy)
-                except FileNotFoundError:
-                    raise StillWritten from None
-                except PermissionError:
-                    raise Unreadable("the server refuses to send it", "Correct its permissions.") from None
+            self._ask(lambda store: store.download(file.name, copy))
             copy.seek(0)
             with opened(self, file, copy, layout) as extract:
                 yield extract
 
     def move(self, file: Listed, place: str, name: str) -> str:
-        with self._reaching() as store:
-            folder = self._place(place)
-            try:
-                store.makedirs(folder, exist_ok=True)
-                target = f"{folder}/{unused_name(name, lambda tried: store.exists(f'{folder}/{tried}'))}"
-                store.mv(self._path(file.name), target)
-            except OSError as error:
-                raise SourceError(
-                    f"{file.name} is loaded, but cannot be moved to {folder}: {self._without_secrets(error)}.",
-                    "Correct `archive` or the permissions. The file is not loaded again.",
-                ) from None
-        return posixpath.relpath(f"/{target}", f"/{self._root}")
+        return self._ask(lambda store: store.move(file.name, place, name))
 
     def cancel(self) -> None:
-        self.close()
+        self._awaited.cancel()
 
     def close(self) -> None:
         store, self._store = self._store, None
-        if client := getattr(store, "client", None):
-            with suppress(Exception):
-                client.close()
+        if store:
+            store.close()
+
+    def _ask(self, question: Callable[["_Store"], T]) -> T:
+        try:
+            if not (self._store and self._store.is_connected):
+                self.close()
+                self._store = self._cancellably(lambda: _Store(self._spec))
+            store = self._store
+            return self._cancellably(lambda: question(store))
+        except (CdcError, StillWritten):
+            raise
+        except Exception as error:  # Each store's library has errors of its own.
+            self.close()
+            raise TransientError(
+                f"Cannot read the folder of source {self._spec.name}: {_without_secrets(self._spec, error)}.",
+                "Check `path`, `connection` and the server.",
+            ) from None
+
+    def _cancellably(self, work: Callable[[], T]) -> T:
+        """The libraries cannot be interrupted, so they work in a thread that can be left behind."""
+        self._awaited = awaited = Future[T]()
+
+        def run() -> None:
+            result = None
+            try:
+                awaited.set_result(result := work())
+            except BaseException as error:
+                with suppress(InvalidStateError):
+                    awaited.set_exception(error)
+                if isinstance(result, _Store):
+                    result.close()
+
+        threading.Thread(target=run, name="cdc-remote", daemon=True).start()
+        return awaited.result()
+
+
+class _Store:
+    """One connection."""
+
+    def __init__(self, spec: FolderSpec) -> None:
+        self._spec, self._is_sftp = spec, spec.path.startswith(("sftp://", "ssh://"))
+        if self._is_sftp:
+            from cdc_files.sftp import connect
+        files, root = connect(spec) if self._is_sftp else _through_fsspec(spec)
+        self._files: Any = files
+        self._root: str = posixpath.normpath(root or "/").rstrip("/")
+        # There, a folder exists only while it has a file.
+        self._has_buckets = bool(self._root) and not self._root.startswith("/")
+
+    @property
+    def is_connected(self) -> bool:
+        return not self._is_sftp or self._files.is_connected
+
+    def list(self, depth: int, skip: Collection[str]) -> list[Listed]:
+        skipped = set(map(self._place, skip))
+        if self._root in skipped:
+            raise SourceError(f"An `archive` of source {self._spec.name} is its `path`.", "Name another folder.")
+        self._files.invalidate_cache()
+        try:
+            return list(self._walk(self._root, "", depth, skipped))
+        except FileNotFoundError:
+            missing = self._root.partition("/")[0] if self._has_buckets else self._root
+            if self._has_buckets and self._files.exists(missing):
+                return []
+            raise TransientError(
+                f"Cannot list the folder of source {self._spec.name}: {missing} does not exist.",
+                "Create it, or correct `path`.",
+            ) from None
+
+    def find(self, name: str) -> Listed | None:
+        self._files.invalidate_cache()
+        found = self._info(self._path(name))
+        return _listed(name, found) if found.get("type") == "file" else None
+
+    def download(self, name: str, copy: IO[bytes]) -> None:
+        before = self.find(name)
+        try:
+            if self._is_sftp:
+                self._files.download(self._path(name), copy)
+            else:
+                with self._files.open(self._path(name), "rb", cache_type="none") as original:
+                    shutil.copyfileobj(original, copy, BLOCK)
+        except FileNotFoundError:
+            raise StillWritten from None
+        except PermissionError:
+            raise Unreadable("the server refuses to send it", "Correct its permissions.") from None
+        # Half of one upload must not be held as if it were a damaged file.
+        if self.find(name) != before:
+            raise StillWritten
+
+    def move(self, old: str, place: str, name: str) -> str:
+        folder, origin = self._place(place), self._path(old)
+        try:
+            # On an object store this would make a mistyped bucket.
+            if not self._has_buckets:
+                self._files.makedirs(folder, exist_ok=True)
+            tag = _tag(self._info(origin))
+
+            def is_taken(tried: str) -> bool:
+                """Not by the copy from a move that stopped halfway, or each try would add another."""
+                there = self._info(f"{folder}/{tried}")
+                return bool(there) and not (tag and tag == _tag(there))
+
+            target = f"{folder}/{unused_name(name, is_taken)}"
+            if self._has_buckets or type(self._files).mv is fsspec.AbstractFileSystem.mv:
+                # `mv` would take brackets in a name for a pattern.
+                self._files.cp_file(origin, target)
+                self._files.rm_file(origin)
+            else:
+                self._files.mv(origin, target)
+        except OSError as error:
+            if isinstance(error, TimeoutError | ConnectionError) or not self.is_connected:
+                raise
+            raise SourceError(
+                f"{old} is loaded, but cannot be moved to {folder}: {_without_secrets(self._spec, error)}.",
+                "Correct `archive` or the permissions. The file is not loaded again.",
+            ) from None
+        return posixpath.relpath(f"/{target}", f"/{self._root}")
+
+    def close(self) -> None:
+        if self._is_sftp:
+            self._files.disconnect()
 
     def _walk(self, folder: str, prefix: str, depth: int, skipped: Collection[str]) -> Iterator[Listed]:
-        for entry in self._store.ls(folder or "/", detail=True):
+        for entry in self._files.ls(folder or "/", detail=True):
             path = entry["name"].rstrip("/")
+            # A console marks a folder by an empty object of its name.
+            if path == folder or (entry["type"] == "file" and path != entry["name"]):
+                continue
             name = prefix + posixpath.basename(path)
-            if entry["type"] == "file":
-                yield _listed(name, entry)
-            elif entry["type"] == "link":
-                yield from filter(None, [self.find(name)])
-            elif depth > 1 and path != folder and path not in skipped:
-                yield from self._walk(path, f"{name}/", depth - 1, skipped)
+            with suppress(FileNotFoundError):
+                found = self._files.info(path) if entry["type"] == "link" else entry
+                if found["type"] == "file":
+                    yield _listed(name, found)
+                elif found["type"] == "directory" and depth > 1 and path not in skipped:
+                    yield from self._walk(path, f"{name}/", depth - 1, skipped)
+
+    def _info(self, path: str) -> Mapping[str, Any]:
+        """Empty if there is nothing. `exists` would say so after any failure."""
+        try:
+            return dict(self._files.info(path))
+        except FileNotFoundError:
+            return {}
 
     def _path(self, name: str) -> str:
         return posixpath.normpath(f"{self._root}/{name}")
 
     def _place(self, place: str) -> str:
         if "://" not in place:
-            return place.rstrip("/") if place.startswith("/") else self._path(place)
+            if not place.startswith("/"):
+                return self._path(place).rstrip("/")
+            return posixpath.normpath(place.lstrip("/") if self._has_buckets else place).rstrip("/")
         own, given = urlsplit(self._spec.path), urlsplit(place)
-        if given.scheme != own.scheme or (self._root.startswith("/") and given.hostname != own.hostname):
+        is_elsewhere = given.netloc.rpartition("@")[2] != own.netloc.rpartition("@")[2] and own.scheme != "memory"
+        if given.scheme != own.scheme or (is_elsewhere and not self._has_buckets):
             raise ConfigError(f"An `archive` of source {self._spec.name} is on another server.", "Name one on its own.")
-        return str(self._store._strip_protocol(place)).rstrip("/")
+        return str(self._files._strip_protocol(place)).rstrip("/")
 
-    @contextmanager
-    def _reaching(self) -> Iterator[Any]:
-        try:
-            if not self._store:
-                self._connect()
-            yield self._store
-        except (CdcError, StillWritten):
-            raise
-        except Exception as error:  # Each store's library has errors of its own.
-            self.close()
-            raise TransientError(
-                f"Cannot read the folder of source {self._spec.name}: {self._without_secrets(error)}.",
-                "Check `path`, `connection` and the server.",
-            ) from None
 
-    def _connect(self) -> None:
-        scheme = self._spec.path.partition("://")[0]
-        if scheme in ("sftp", "ssh"):
-            from cdc_files.sftp import connect
+def _through_fsspec(spec: FolderSpec) -> tuple[Any, str]:
+    scheme = spec.path.partition("://")[0]
+    try:
+        # In a chain of URLs, fsspec would itself connect to an SFTP server, and trust any.
+        if not re.fullmatch(r"[a-z0-9]+", scheme):
+            raise ValueError("it must start with one scheme in lower case, such as sftp:// or s3://")
+        fsspec.get_filesystem_class(scheme)
+    except (ImportError, ValueError) as error:
+        package = '"cdc-engine[s3]"' if scheme == "s3" else "the package that fsspec needs"
+        problem = f"The `path` of source {spec.name} cannot be opened: {_without_secrets(spec, error)}."
+        raise ConfigError(problem, f"Correct the scheme, or install {package}.") from None
+    options: dict[str, Any] = {"skip_instance_cache": True}
+    for key, text in spec.connection.items():
+        *groups, name = key.split(".")
+        group = options
+        for part in groups:
+            group = group.setdefault(part, {})
+        group[name] = text if _SECRET.search(name) or "name" in name else _typed(text)
+    files, root = fsspec.url_to_fs(spec.path, **options)
+    return files, root
 
-            self._store, root = connect(self._spec)
-        else:
-            options = {key: {"true": True, "false": False}.get(v, v) for key, v in self._spec.connection.items()}
-            try:
-                fsspec.get_filesystem_class(scheme)
-            except (ImportError, ValueError) as error:
-                problem = f"The `path` of source {self._spec.name} cannot be opened: {self._without_secrets(error)}."
-                raise ConfigError(problem, "Correct the scheme, or install the package that fsspec needs.") from None
-            self._store, root = fsspec.url_to_fs(self._spec.path, skip_instance_cache=True, **options)
-        self._root = root.rstrip("/")
 
-    def _without_secrets(self, error: Exception) -> str:
-        text, given = str(error) or type(error).__name__, re.search(r"://[^:/]*:(.*)@", self._spec.path)
-        secrets = [given[1], unquote(given[1])] if given else []
-        secrets += [value for key, value in self._spec.connection.items() if re.search("pass|secret|token|key$", key)]
-        for secret in filter(None, secrets):
-            text = text.replace(secret, "***")
-        return " ".join(text.split()).rstrip(".")
+def _typed(text: str) -> str | int | bool:
+    return int(text) if text.isdecimal() else {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _without_secrets(spec: FolderSpec, error: Exception) -> str:
+    text = str(error) or _WORDLESS.get(type(error), type(error).__name__)
+    given = re.search(r"://[^:/]*:(.*)@", spec.path)
+    secrets = [given[1], unquote(given[1])] if given else []
+    secrets += [value for key, value in spec.connection.items() if _SECRET.search(key)]
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "***")
+    return " ".join(re.sub(r"^\[Errno \w+\]", "", text).split()).rstrip(".")
+
+
+def _tag(entry: Mapping[str, Any]) -> str | None:
+    return next((str(entry[field]).strip('"') for field in _TAGS if entry.get(field)), None)
 
 
 def _listed(name: str, entry: Mapping[str, Any]) -> Listed:
-    return Listed(name, " ".join(str(entry[field]) for field in _STAMP if field in entry))
+    # A tag comes first, since a listing and a single look may give a time to different precisions.
+    version = _tag(entry) or next((entry[field] for field in _TIMES if entry.get(field)), "")
+    version = version.timestamp() if isinstance(version, datetime) else version
+    # With the mode, a file that was held for its permissions is tried again once they are corrected.
+    return Listed(name, f"{entry.get('size')} {version} {entry.get('mode', '')}".rstrip())
