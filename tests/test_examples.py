@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 from decimal import Decimal
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cdc_engine import Pipeline
-from tests.support.projects import rows
+from tests.support.projects import CDC, rows
 
 CONFIG = Path(__file__).parent.parent / "config"
 MONTHLY = "select month, region, payment, sales, gross from star.monthly_sales order by all"
@@ -55,6 +56,43 @@ def test_the_retail_example_builds_one_star_from_postgres_and_mysql(source, stor
     assert rows(pipeline, versions) == [("South", "gold", "silver"), ("North", "gold", "silver")]
     stored = [model for model in pipeline.status()["models"] if model["kind"] not in ("view", "calendar")]
     assert [model["plan"].split()[0] for model in stored] == ["incremental"] * 3
+
+
+def test_the_extracts_example_builds_a_star_from_files(tmp_path):
+    example("extracts", tmp_path)
+    folder = tmp_path / "extracts"
+
+    def cdc(*arguments):
+        return subprocess.run([*CDC, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+    def query(sql):
+        return cdc("query", sql, "--format", "csv").splitlines()[1:]
+
+    def files():
+        ignored = {*folder.glob("*.duckdb"), *folder.glob("*.duckdb.*")}
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path not in ignored}
+
+    before = files()
+    cdc("run", "--once")
+
+    assert query("select * from star.monthly_sales order by all") == [
+        "2024,1,Bergen,coffee,1,19.80",
+        "2024,1,Leeds,tea,1,37.50",
+        "2024,1,Porto,coffee,2,174.50",
+        "2024,2,Bergen,tea,1,18.75",
+        "2024,2,Lisbon,coffee,1,100.00",
+        "2024,3,Delft,coffee,1,114.00",
+        "2024,3,Lisbon,tea,1,12.50",
+    ]
+    versions = "select city, credit_limit, valid_from::date, is_deleted from star.dim_customer"
+    assert query(f"{versions} where customer_id in (1, 3) order by customer_id, valid_from") == [
+        "Porto,1500.00,1900-01-01,false",
+        "Lisbon,1500.00,2024-02-01,false",
+        "Bergen,300.75,1900-01-01,false",
+        "Bergen,300.75,2024-03-01,true",
+    ]
+    assert [reject["origin"] for reject in json.loads(cdc("rejects", "--format", "json"))] == ["sales_2024-03-31.csv:4"]
+    assert files() == before
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Installed outside the checkout, the `cdc` command replicates pgbench while pgbench runs."""
+"""Installed outside the checkout, the `cdc` command replicates pgbench while pgbench runs, and loads files."""
 
 import json
 import shutil
@@ -75,7 +75,7 @@ def install(package, folder):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("package", "identity", "capture"), [(wheel, "default", "compare"), (git_url, "full", "log")])
-def test_the_installed_command_replicates_pgbench(postgres, source, tmp_path_factory, package, identity, capture):
+def test_the_installed_command_replicates_and_loads(postgres, source, tmp_path_factory, package, identity, capture):
     cdc = install(package, tmp_path_factory.mktemp("install"))
     pgbench = [postgres.programs / "pgbench", source.url]
     run(pgbench[0], "--initialize", pgbench[1], env=postgres.environment)
@@ -115,3 +115,13 @@ def test_the_installed_command_replicates_pgbench(postgres, source, tmp_path_fac
         "shop.pgbench_history": capture,
         "shop.pgbench_tellers": "log",
     }
+
+    extracts = shutil.copytree(
+        ROOT / "config/extracts", source.folder / "extracts", ignore=shutil.ignore_patterns("*.duckdb*")
+    )
+    run(cdc, "run", "--once", cwd=extracts)
+    assert run(cdc, "query", "select sum(amount) from star.fact_sales", "--format", "csv", cwd=extracts).endswith(
+        "\n477.05\n"
+    )
+    # Remote folders are imported only on demand.
+    run(cdc.with_name("python"), "-c", "import cdc_files.remote, cdc_files.sftp", cwd=extracts)

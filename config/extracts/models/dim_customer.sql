@@ -1,0 +1,2 @@
+select customer_id, name, city, credit_limit
+from erp.customers

@@ -1,0 +1,2 @@
+select sku, name, category
+from erp.products
