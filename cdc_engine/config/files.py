@@ -64,7 +64,7 @@ def _format(value: Any) -> Any:
 
 def _encoding(name: str) -> str:
     try:
-        "".encode(name)
+        b"\xff".decode(name, "replace")
     except (LookupError, ValueError):
         raise ValueError("expected the name of an encoding, such as utf-8, utf-16 or cp1252") from None
     return codecs.lookup(name).name
@@ -72,6 +72,9 @@ def _encoding(name: str) -> str:
 
 def _header(value: Any) -> Any:
     if isinstance(value, list) and value and all(isinstance(name, str) for name in value):
+        names = [name.lower() for name in value if name]
+        if len(set(names)) < len(names):
+            raise ValueError("expected each name once")
         return tuple(value)
     text = str(value).lower()
     if text.isdecimal() and int(text):
@@ -92,9 +95,12 @@ def _ops(value: Any) -> Any:
     """Either way round: `{delete: [X, Z]}` or `{X: delete}`."""
     if not isinstance(value, dict):
         return value
-    if value.keys() <= _OPS.keys():
-        return {str(flag).lower(): op for op, flags in value.items() for flag in _listed(flags)}
-    return {flag.lower(): op for flag, op in value.items()}
+    is_by_op = value.keys() <= _OPS.keys()
+    pairs = [(flag, op) for op, flags in value.items() for flag in _listed(flags)] if is_by_op else list(value.items())
+    flags = {str(flag).lower(): op for flag, op in pairs}
+    if any((flags[str(flag).lower()] == "delete") != (op == "delete") for flag, op in pairs):
+        raise ValueError("expected each flag once, since their case does not count")
+    return flags
 
 
 def _share(value: Any) -> str:
@@ -107,6 +113,8 @@ def _date_format(text: str) -> str:
     expression(text)
     if not all(re.search(f"%[{names}]", text) for names in ("Yy", "mbB", "d")):
         raise ValueError("expected a year, a month and a day, as in %d/%m/%Y")
+    if ("%I" in text) != ("%p" in text):
+        raise ValueError("expected %I and %p together, or %H")
     return text
 
 
@@ -167,6 +175,6 @@ class FileOptions(Section):
         if self.header is False and not (self.columns or isinstance(self.widths, dict)):
             remedy = "List every column in order under `columns`, or give their names as in `header: [id, name]`."
             raise BadKey(("header",), "the columns have no names", remedy)
-        if self.delimiter and self.quote in self.delimiter:
+        if self.delimiter and self.quote != "none" and self.quote in self.delimiter:
             raise BadKey(("delimiter",), "it has the quote character in it", "Set `quote: none`.")
         return self

@@ -19,7 +19,7 @@ from cdc_engine.extracts import Unreadable
 
 MAX_RATIO, ALWAYS_ALLOWED = 1000, 1 << 28
 """How far a compressed file may expand: by this ratio, or to this many bytes."""
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
+DAMAGE = (EOFError, OSError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
 
 
@@ -47,7 +47,7 @@ def content_of(file: IO[bytes], name: str) -> Iterator[Content]:
                         raise Unreadable(problem, "Deliver it uncompressed.")
                     plain.write(data)
             content = _digested(plain if packed else file, name)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             fault = Unreadable(f"it is cut off or damaged, and cannot be unpacked ({error})", "Deliver it again.")
             content = _digested(file, name)._replace(fault=fault)
         except Unreadable as fault:

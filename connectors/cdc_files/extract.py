@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cdc_engine.changes import Column
-from cdc_engine.extracts import Chunk, Ending, Extract, Folder, Layout, Listed, StillWritten, Unreadable
+from cdc_engine.extracts import Chunk, Ending, Extract, Folder, Layout, Listed, StillWritten
 from cdc_files.content import Content, content_of
 from cdc_files.formats import reader_for
 from cdc_files.formats.blocks import Reader
@@ -60,10 +60,7 @@ class _Extract:
     def _reader(self) -> Reader:
         if self._content.fault:
             raise self._content.fault
-        try:
-            return reader_for(self._content, self._layout)
-        except RecursionError:
-            raise Unreadable("it is nested too deeply", "Deliver flat rows.") from None
+        return reader_for(self._content, self._layout)
 
     @cached_property
     def _caster(self) -> RowCaster:

@@ -42,10 +42,11 @@ class RowCaster:
         self._reader, self._layout = reader, layout
         places = {name: index for index, name in enumerate(reader.names) if name}
 
+        exactly = {name.lower(): index for name, index in places.items()}
+        loosely = {plain(name): index for name, index in reversed(places.items())}
+
         def place(name: str) -> int | None:
-            alike = (index for own, index in places.items() if own.lower() == name.lower())
-            near = (index for own, index in places.items() if plain(own) == plain(name))
-            return next(alike, next(near, None))
+            return exactly.get(name.lower(), loosely.get(plain(name)))
 
         for name in (*layout.key, *filter(None, [layout.op_column])) if places else ():
             if place(name) is None:
@@ -54,7 +55,7 @@ class RowCaster:
         types = {place(column.name): column.type for column in layout.columns}
         self._columns = {n: Column(name, types.get(n, "VARCHAR")) for name, n in places.items() if n != self._op}
         self._key = [index for index in map(place, layout.key) if index is not None]
-        self._conventions = Conventions(reader, layout, self._columns.items())
+        self._conventions = Conventions(reader, layout, self._columns)
         self.columns = tuple(self._columns.values())
 
     def cast(self, block: Block) -> Chunk:
@@ -82,7 +83,7 @@ class RowCaster:
         rejects = pa.table(
             [block.lines[rows], pa.concat_arrays(faults.reasons), self.originals(block, rows)], REJECTS.names
         )
-        keys, without_key = self._keys(table.take(rows[~is_no_row[rows]]), block.lines[rows[~is_no_row[rows]]], block)
+        keys, without_key = self._keys(table.take(rows), block.lines[rows], block, block.lines[is_no_row])
         malformed = [(row.line, row.reason, None if self._layout.is_secret else row.raw) for row in block.malformed]
         others = pa.Table.from_pylist([dict(zip(REJECTS.names, row, strict=True)) for row in malformed], REJECTS)
         sound = faults.is_sound
@@ -124,23 +125,42 @@ class RowCaster:
         if named[1:] and as_mask(pc.equal(named[0][1], named[0][0])).any():
             found = np.logical_and.reduce([as_mask(pc.equal(column, cell)) for cell, column in named])
             faults.add(found, "it repeats the header")
-        for last in np.flatnonzero(faults.is_sound)[-1:]:
-            filled = [text for index in self._columns if (text := texts[index][last].as_py())]
-            has_only_sums = all(re.fullmatch(r"[-+(]?[\d.,' ]+[-)%]?", text) for text in filled[1:])
-            if 1 < len(filled) < len(self._columns) and _TOTAL.fullmatch(filled[0]) and has_only_sums:
-                found[last] = True
-                faults.add(found, "it is a row of totals")
+        rows = np.flatnonzero(faults.is_sound)
+        if len(rows) and _is_rule(self._filled(texts, first := rows[block.lines[rows].argmin()])):
+            found[first] = True
+            faults.add(found, "it only underlines the header")
+        if (
+            len(rows)
+            and block.is_last
+            and self._is_total(self._filled(texts, last := rows[block.lines[rows].argmax()]))
+        ):
+            found[last] = True
+            faults.add(found, "it is a row of totals")
         return found
 
-    def _keys(self, rejected: pa.Table, lines: Offsets, block: Block) -> tuple[pa.Table, int | None]:
+    def _filled(self, texts: Sequence[pa.Array], row: int) -> list[str]:
+        return [text for index in self._columns if (text := texts[index][row].as_py())]
+
+    def _is_total(self, filled: Sequence[str]) -> bool:
+        """A row that has all its values, and could be sound, is left alone: Total may be a name."""
+        is_odd = len(filled) < len(self.columns) or any(column.type != "VARCHAR" for column in self.columns[:1])
+        has_only_sums = len(filled) > 1 and all(re.fullmatch(r"[-+(]?[\d.,' ]+[-)%]?", text) for text in filled[1:])
+        return is_odd and has_only_sums and bool(_TOTAL.fullmatch(filled[0]))
+
+    def _keys(self, rejected: pa.Table, lines: Offsets, block: Block, no_rows: Offsets) -> tuple[pa.Table, int | None]:
         """The keys that rejected rows may have, and the first such line that shows none."""
         names = [self._columns[index].name for index in self._key]
-        keys, all_lines = rejected.select(names), [*lines.tolist(), *(row.line for row in block.malformed)]
-        if not (names and all_lines):
+        keys = rejected.select(names)
+        all_lines = {*lines.tolist(), *(row.line for row in block.malformed)} - set(no_rows.tolist())
+        if not (names and (len(lines) or block.malformed)):
             return keys, min(all_lines, default=None)
         if guesses := [(row.line, guess) for row in block.malformed for guess in row.guesses]:
             guessed = block_of([row for _, row in guesses], len(block.cells), [line for line, _ in guesses], str)
             cast = [self._cast(block, n, self._texts(guessed, n), is_guess=True) for n in self._key]
             keys, lines = pa.concat_tables([keys, pa.table(cast, names)]), np.concatenate([lines, guessed.lines])
         is_whole = np.logical_and.reduce([as_mask(column.is_valid()) for column in keys.columns])
-        return keys.filter(is_whole), min(set(all_lines) - set(lines[is_whole].tolist()), default=None)
+        return keys.filter(is_whole), min(all_lines - set(lines[is_whole].tolist()), default=None)
+
+
+def _is_rule(filled: Sequence[str]) -> bool:
+    return len(filled) > 1 and all(re.fullmatch("-{2,}|={2,}", text) for text in filled)

@@ -1,6 +1,8 @@
 """One reader per format. Each finds the columns' names, and cuts the rest into blocks of cells."""
 
-from cdc_engine.extracts import Format, Layout
+import re
+
+from cdc_engine.extracts import Format, Layout, Unreadable
 from cdc_files.content import Content
 from cdc_files.formats.blocks import Reader
 
@@ -31,12 +33,16 @@ def reader_for(content: Content, layout: Layout) -> Reader:
 
 def _format_of(content: Content, layout: Layout) -> Format:
     """By the content where it tells, since many an `.xls` is really text."""
-    start = content.read(0, 16)
+    start = content.read(0, 64)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return "excel"
-    if start.startswith(b"PAR1") and not start[4:5].isalnum():
+    if start.startswith(b"PAR1\x15"):
         return "parquet"
     if layout.widths:
         return "fixed"
-    is_json = start.removeprefix(b"\xef\xbb\xbf").startswith(b'{"') and not layout.delimiter
+    # Whatever the encoding, this leaves the first characters that are ASCII.
+    start = start.translate(None, b"\0\xef\xbb\xbf\xfe\xff").lstrip()
+    if re.match(rb"(?i)<(\?xml |!doctype |html|table)", start):
+        raise Unreadable("it is HTML or XML", "Save it as a workbook or as CSV.")
+    is_json = re.match(rb'(\[\s*)?\{\s*"', start) and not layout.delimiter
     return "jsonl" if is_json or {"json", "jsonl", "ndjson"} & set(content.name.lower().split(".")[1:]) else "csv"

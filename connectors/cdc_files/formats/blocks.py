@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cdc_engine.buffers import Mask, Offsets
 from cdc_engine.extracts import Ending
+from cdc_files.values import trimmed
 
 BLOCK_CELLS = 500_000
 """For the formats whose cells pass through Python."""
@@ -38,6 +39,8 @@ class Block:
     """Whether spaces around a text are no part of it."""
     numbers: Mapping[int, Mask] = field(default_factory=dict)
     """By column, the cells that the file holds as numbers, so that their point is surely a decimal one."""
+    is_last: bool = False
+    """Whether it ends a file that may have a row of totals."""
 
 
 class Reader(Protocol):
@@ -78,6 +81,23 @@ def block_of(
         malformed,
         numbers=numbers,
     )
+
+
+def joined(parts: Sequence[Block], malformed: Sequence[Malformed], *, is_last: bool) -> Block:
+    """One block from those into which the same lines were cut, each in its own way."""
+    parts = [part for part in parts if len(part.lines)] or parts[:1]
+    if len(parts) == 1:
+        return replace(parts[0], malformed=malformed, is_last=is_last)
+    starts = np.cumsum([0, *(len(part.lines) for part in parts)])
+
+    def originals(rows: Offsets) -> pa.Array:
+        owners = np.searchsorted(starts, rows, "right") - 1
+        texts = pa.concat_arrays([part.originals(rows[owners == n] - starts[n]) for n, part in enumerate(parts)])
+        return texts.take(np.argsort(np.argsort(owners, kind="stable")))
+
+    cells = [[trimmed(column) if part.is_padded else column for column in part.cells] for part in parts]
+    columns = [pa.concat_arrays(pieces) for pieces in zip(*cells, strict=True)]
+    return Block(columns, np.concatenate([part.lines for part in parts]), originals, malformed, is_last=is_last)
 
 
 def as_json(value: Any) -> str:

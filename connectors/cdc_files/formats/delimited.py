@@ -1,7 +1,7 @@
 """Delimited text. Arrow parses the lines that are plainly one row each, and `records` takes the rest."""
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,19 +13,22 @@ from cdc_engine.buffers import Mask, Offsets
 from cdc_engine.extracts import Ending, Layout, plain
 from cdc_files.content import Content
 from cdc_files.formats import headers
-from cdc_files.formats.blocks import Block, Malformed, block_of
+from cdc_files.formats.blocks import Block, Malformed, block_of, joined
 from cdc_files.formats.records import Fields, Grammar, guesses
 from cdc_files.formats.text import NOT_UTF8, Lines, Text
 
 _DELIMITERS = (",", ";", "\t", "|", "\x01", "\x1f", "~", "^", "¦")
-_HEAD_BYTES = 1 << 20
+_STAND_IN = "\x1e"
+"""For a delimiter of several bytes, which Arrow does not take."""
+MAX_ROW_BYTES = 16 << 20
+"""A quote that is still open after this much is a stray one."""
 
 
 class DelimitedReader:
     def __init__(self, content: Content, layout: Layout) -> None:
         self._layout, self._text = layout, Text(content, layout.encoding)
         self.ending = Ending()
-        head = next(self._text.blocks(_HEAD_BYTES), Lines(b"", 1, True))
+        head = self._text.head()
         delimiters = [layout.delimiter] if layout.delimiter else [d for d in _DELIMITERS if d.encode() in head.data]
         grammars = [Grammar(delimiter, layout.quote) for delimiter in delimiters or ","]
         self._grammar = max(grammars, key=lambda grammar: self._score(grammar.first_rows(head, layout)))
@@ -52,7 +55,9 @@ class DelimitedReader:
         for lines in self._text.blocks(after=self._skipped) if self.names else ():
             if left.data:
                 lines = replace(lines, data=left.data + lines.data, first=left.first)
-            left = lines.since((yield from self._blocks(lines)))
+            block, end = self._block(lines)
+            left = lines.since(end)
+            yield block
 
     def _score(self, rows: list[Fields]) -> tuple[int, bool, int, int]:
         """The right delimiter shows the known names, and gives many rows the header's width."""
@@ -61,52 +66,59 @@ class DelimitedReader:
         alike = sum(len(row) == len(header) for row in rows)
         return headers.fit(header, self._layout), len(header) > 1, alike, len(header)
 
-    def _blocks(self, lines: Lines) -> Generator[Block, None, int]:
-        """Returns the first line of a row that goes on in the next block."""
-        grammar, width = self._grammar, len(self.names)
-        undecodable, has_quotes = set(lines.undecodable()), grammar.has_quotes(lines.data)
-        is_plain = grammar.plain_lines(lines) if has_quotes else np.full(len(lines), grammar.suits_arrow)
-        is_plain[list(undecodable)] = False
+    def _block(self, lines: Lines) -> tuple[Block, int]:
+        """Also the first line of a row that goes on in the next block."""
+        grammar, width, undecodable = self._grammar, len(self.names), set(lines.undecodable())
+        is_bare = grammar.bare_lines(lines) & (grammar.suits_arrow or _STAND_IN.encode() not in lines.data)
+        for_arrow = is_bare.copy() if is_bare.all() else is_bare | grammar.plain_lines(lines)
+        for_arrow[list(undecodable)] = False
         rows, spans, malformed, end = [], [], [], len(lines)
 
-        def take(index: int) -> int:
-            fields, after = grammar.record(lines, index)
-            if fields is not None and len(fields) != width and after > index + 1:
-                # A stray quote has swallowed other rows.
-                fields, after = None, index + 1
-            if fields is not None and len(fields) == width and undecodable.isdisjoint(range(index, after)):
+        def take(index: int, fields: Fields | None, after: int) -> int:
+            if fields and len(fields) != width and self._has_rows(lines, index + 1, after - 1):
+                fields, after = None, index + 1  # A stray quote has swallowed them.
+            if fields and len(fields) == width and undecodable.isdisjoint(range(index, after)):
                 rows.append(fields)
                 spans.append((index, after))
             elif fields is None or any(fields):
                 malformed.append(self._malformed(lines, index, after, fields))
             return after
 
-        after = 0
-        for index in np.flatnonzero(~is_plain).tolist():
-            if index >= after:
-                if index and not lines.is_last and grammar.runs_on(lines, index):
-                    is_plain[(end := index) :] = False
+        taken = 0
+        for index in np.flatnonzero(~for_arrow).tolist():
+            if index >= taken:
+                fields, after = grammar.record(lines, index, width)
+                if not (after or lines.is_last) and len(lines.data) - lines.offsets[index] < MAX_ROW_BYTES:
+                    for_arrow[(end := index) :] = False
                     break
-                is_plain[index : (after := take(index))] = False
-        block, misfits = self._parsed(lines, is_plain)
-        for index in misfits:
-            take(index)
+                for_arrow[index : (taken := take(index, fields, after or index + 1))] = False
+        parts = []
+        # Once Arrow has taken the quotes off, the spaces inside them could not be told from padding.
+        for is_chosen, is_padded in ((for_arrow & is_bare, True), (for_arrow & ~is_bare, False)):
+            part, misfits = self._parsed(lines, is_chosen)
+            parts += [replace(part, is_padded=is_padded)] if part else []
+            for index in misfits:
+                take(index, grammar.record(lines, index, width)[0], index + 1)
         if lines.is_last:
-            is_cut = not lines.is_terminated and any(row.line == lines.first + len(lines) - 1 for row in malformed)
+            is_cut = lines.is_cut(row.line + row.raw.count("\n") for row in malformed)
             self.ending = Ending(lines.is_terminated, is_cut)
-        if block:
-            yield replace(block, is_padded=not has_quotes)
-        if rows or malformed:
-            starts = [lines.first + start for start, _ in spans]
-            yield block_of(rows, width, starts, lambda row: lines.text(*spans[row]), malformed)
-        return end
+        starts = [lines.first + start for start, _ in spans]
+        parts.append(block_of(rows, width, starts, lambda row: lines.text(*spans[row])))
+        return joined(parts, malformed, is_last=lines.is_last), end
+
+    def _has_rows(self, lines: Lines, start: int, end: int) -> bool:
+        """Whether any of these lines has enough delimiters to be a row."""
+        return any(lines.text(n).count(self._grammar.delimiter) >= len(self.names) - 1 for n in range(start, end))
 
     def _parsed(self, lines: Lines, is_plain: Mask) -> tuple[Block | None, list[int]]:
-        """The plain lines that have the right number of fields, and the indexes of those that do not."""
+        """Those of the lines that have the right number of fields, and the indexes of those that do not."""
         indexes: Offsets = np.flatnonzero(is_plain)
         if not len(indexes):
             return None, []
         data = lines.data if len(indexes) == len(lines) else lines.binary.filter(is_plain).buffers()[2]
+        delimiter = self._grammar.delimiter
+        if not self._grammar.suits_arrow:
+            data, delimiter = bytes(data).replace(delimiter.encode(), _STAND_IN.encode()), _STAND_IN
         names, misfits = [str(index) for index in range(len(self.names))], list[int]()
 
         def skip(row: csv.InvalidRow) -> str:
@@ -117,7 +129,7 @@ class DelimitedReader:
             pa.BufferReader(data),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             csv.ParseOptions(
-                delimiter=self._grammar.delimiter,
+                delimiter=delimiter,
                 quote_char=self._grammar.quote or False,
                 ignore_empty_lines=False,
                 invalid_row_handler=skip,
@@ -138,21 +150,21 @@ class DelimitedReader:
             return block, [*others, *np.flatnonzero(has_return).tolist()]
         kept = np.delete(indexes, misfits)
 
-        def originals(rows: Offsets) -> pa.Array:
-            return pc.utf8_rtrim(lines.binary.take(kept[rows]).cast(pa.string()), "\r\n")
-
         cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        return Block(cells, lines.first + kept, originals), indexes[misfits].tolist()
+        return Block(cells, lines.first + kept, lambda rows: lines.texts(kept[rows])), indexes[misfits].tolist()
 
     def _malformed(self, lines: Lines, index: int, after: int, fields: Fields | None) -> Malformed:
-        raw, width = lines.text(index, after), len(self.names)
+        raw, width, quote = lines.text(index, after), len(self.names), self._grammar.quote
+        unsure = r"\\x[89a-f]" + (f"|{quote}" if fields is None else "")
         if fields is None:
             reason = "a quote is not closed, or has text after it; see `quote`"
-            fields = [field.strip(" \"'") or None for field in raw.split(self._grammar.delimiter)]
+            fields = [field.strip(f" {quote}") or None for field in raw.split(self._grammar.delimiter)]
         else:
             reason = NOT_UTF8 if len(fields) == width else f"the row has {len(fields)} fields, and not {width}"
-        is_lost = "\r" in raw or any(
-            re.search(r"\\x[89a-f]", fields[part] or "") for part in self._key if part < len(fields)
+        is_lost = (
+            "\r" in raw.replace("\r\n", "").rstrip("\r")
+            or self._has_rows(lines, index + 1, after)
+            or any(re.search(unsure, fields[part] or "") for part in self._key if part < len(fields))
         )
         possible = () if is_lost else guesses(fields, width, self._key, self._grammar.delimiter)
         return Malformed(lines.first + index, reason, raw, possible)

@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdc_engine.buffers import Offsets
 from cdc_engine.extracts import Ending, Layout, Unreadable, plain
 from cdc_files.content import Content
 from cdc_files.formats import headers
-from cdc_files.formats.blocks import Block, Malformed
+from cdc_files.formats.blocks import Block, Malformed, block_of, joined
 from cdc_files.formats.text import NOT_UTF8, Lines, Text
 
 MAX_SHIFT = 8
@@ -26,16 +25,11 @@ class FixedWidthReader:
         widths = layout.widths or ()
         self._spans = list(pairwise(accumulate(widths.values() if isinstance(widths, Mapping) else widths, initial=0)))
         self._length = self._spans[-1][1]
-        head = next(self._text.blocks(1 << 20), Lines(b"", 1))
-        rows = [self._cut(head.text(index)) for index in range(min(len(head), headers.SEARCHED_ROWS))]
+        head = self._text.head()
+        searched = headers.SEARCHED_ROWS + (layout.header if type(layout.header) is int else 0)
+        rows = [self._cut(head.text(index)) for index in range(min(len(head), searched))]
         given = list(widths) if isinstance(widths, Mapping) else headers.given_names(layout)
-        index = None if layout.header is False or isinstance(layout.header, tuple) else headers.find(rows, layout)
-        if given and index is not None and not layout.header and not _is_header(rows[index], given):
-            index = None
-        if index is None and any(map(any, rows)) and (not given or type(layout.header) in (bool, int)):
-            index = 0 if given and layout.header is True else None
-            if index is None and layout.header is not False:
-                raise headers.not_found(layout)
+        index = _header(rows, given, layout)
         self._skipped = 0 if index is None else index + 1
         self.header_cells: Sequence[str] = () if index is None else [cell or "" for cell in rows[index]]
         self.names: Sequence[str | None] = headers.named(given or self.header_cells, layout)
@@ -52,7 +46,8 @@ class FixedWidthReader:
         # Where bytes and characters differ, and bytes count, the line is cut in Python.
         in_arrow = ~undecodable if self._layout.width_unit == "characters" else is_ascii
         fits = in_arrow & (pc.utf8_length(texts).fill_null(0).to_numpy() == self._length)
-        cells = [pc.utf8_slice_codeunits(texts.filter(fits), start, end) for start, end in self._spans]
+        fitting = texts.filter(fits)
+        cells = [_sliced(fitting, start, end, bool(is_ascii.all())) for start, end in self._spans]
         rows, indexes, malformed = [], [], []
         for index in np.flatnonzero(~fits).tolist():
             text = lines.text(index)
@@ -62,19 +57,16 @@ class FixedWidthReader:
             elif text.strip():
                 rows.append(self._cut(text))
                 indexes.append(index)
-        if rows:
-            others = (pa.array(column, pa.string()) for column in zip(*rows, strict=True))
-            cells = [pa.concat_arrays(pair) for pair in zip(cells, others, strict=True)]
-        kept = np.concatenate([np.flatnonzero(fits), np.array(indexes, np.int64)])
+        kept = np.flatnonzero(fits)
+        parts = [
+            Block(cells, lines.first + kept, lambda picks: texts.take(kept[picks]), is_padded=True),
+            block_of(rows, len(self._spans), [lines.first + n for n in indexes], lambda n: lines.text(indexes[n])),
+        ]
         if lines.is_last:
-            is_cut = not lines.is_terminated and any(row.line == lines.first + len(lines) - 1 for row in malformed)
+            is_cut = lines.is_cut(row.line for row in malformed)
             # A line of the right length is whole, with or without its end.
             self.ending = Ending(not is_cut, is_cut)
-
-        def originals(picks: Offsets) -> pa.Array:
-            return texts.take(kept[picks])
-
-        return Block(cells, lines.first + kept, originals, malformed, is_padded=True)
+        return joined(parts, malformed, is_last=lines.is_last)
 
     def _units(self, text: str) -> str | bytes:
         if self._layout.width_unit == "characters":
@@ -83,8 +75,7 @@ class FixedWidthReader:
 
     @property
     def _encoding(self) -> str:
-        name = self._text.encoding or "utf-8"
-        return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(name, name)
+        return self._text.encoding or "utf-8"
 
     def _cut(self, text: str, shift: int = 0) -> list[str | None]:
         units = self._units(text)
@@ -110,6 +101,26 @@ class FixedWidthReader:
         if places and places[-1] < len(places) and self._length + surplus - self._spans[places[-1]][1] >= 0:
             return [0] if 2 * surplus < self._length else []
         return range(min(surplus, 0), max(surplus, 0) + 1) if abs(surplus) <= MAX_SHIFT else []
+
+
+def _sliced(texts: pa.Array, start: int, end: int, is_ascii: bool) -> pa.Array:
+    if is_ascii:  # Characters are counted from each line's start, which is slow for a wide one.
+        return pc.binary_slice(texts.view(pa.binary()), start, end).view(pa.string())
+    return pc.utf8_slice_codeunits(texts, start, end)
+
+
+def _header(rows: Sequence[headers.Row], given: Sequence[str] | None, layout: Layout) -> int | None:
+    """Its index. Where the names are given, a file needs none."""
+    first = next((index for index, row in enumerate(rows) if any(row)), None)
+    if first is None or headers.given_names(layout) is not None:
+        return None
+    index = headers.find(rows, layout)
+    if given and type(layout.header) is not int:
+        found = (n for n in (first, index) if n is not None and _is_header(rows[n], given))
+        return next(found, (first if index is None else index) if layout.header else None)
+    if index is None:
+        raise headers.not_found(layout)
+    return index
 
 
 def _is_header(row: Sequence[str | None], names: Sequence[str]) -> bool:

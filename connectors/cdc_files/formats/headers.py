@@ -35,9 +35,11 @@ def find(rows: Sequence[Row], layout: Layout) -> int | None:
         return None
     if type(layout.header) is int:
         return layout.header - 1 if layout.header - 1 in filled else None
-    best = max(filled, key=lambda index: fit(rows[index], layout))
-    if fit(rows[best], layout):
-        return best
+    fits = {index: fit(rows[index], layout) for index in filled}
+    if best := max(fits.values()):
+        # A note such as "sku, all" may have a known name too.
+        found = [index for index in filled if fits[index] == best]
+        return next(index for index in found if 2 * filled[index] > max(map(filled.__getitem__, found)))
     if layout.key:
         return None
     counts = list(filled.values())

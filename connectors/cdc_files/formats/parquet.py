@@ -13,8 +13,10 @@ from cdc_engine.extracts import Ending, Layout, Unreadable
 from cdc_files.content import Content
 from cdc_files.formats import headers
 from cdc_files.formats.blocks import Block, as_json
+from cdc_files.values import as_mask
 
 BLOCK_CELLS = 1_000_000
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 class ParquetReader:
@@ -24,13 +26,17 @@ class ParquetReader:
 
     def __init__(self, content: Content, layout: Layout) -> None:
         with _reading():
-            self._file = pq.ParquetFile(content.file)
-        self.names: Sequence[str | None] = headers.named(self._file.schema_arrow.names, layout)
+            self._file = pa.PythonFile(content.file, "r")
+            names = pq.ParquetFile(self._file).schema_arrow.names
+        self.names: Sequence[str | None] = headers.named(names, layout)
 
     def blocks(self) -> Iterator[Block]:
         first = 1
         with _reading():
-            for batch in self._file.iter_batches(BLOCK_CELLS // max(len(self.names), 1) + 1):
+            # Two passes may overlap, so each has its own reader.
+            file = pq.ParquetFile(self._file, page_checksum_verification=True)
+            for batch in file.iter_batches(BLOCK_CELLS // max(len(self.names), 1) + 1):
+                batch.validate(full=True)
                 yield _block(batch, first)
                 first += batch.num_rows
 
@@ -55,12 +61,19 @@ def _text(values: pa.Array) -> pa.Array:
         return pa.array(
             [as_json(v) if isinstance(v, list | dict) else v if v is None else str(v) for v in items], "str"
         )
+    if pa.types.is_timestamp(values.type) and values.type.tz:
+        # Arrow writes a zone's offset in whole minutes, and knows no summer time after 2037.
+        return pc.binary_join_element_wise(_text(values.cast(pa.timestamp(values.type.unit))), "Z", "")
     try:
         texts = values.cast(pa.string())
     except pa.ArrowInvalid:
         raise Unreadable("it has a column of bytes that are not text", "Deliver it without that column.") from None
     if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):
-        return pc.replace_substring_regex(texts, r"\.0+(Z|[+-]\d+)?$", r"\1")
+        whole = pc.ends_with(texts, "." + "0" * _DIGITS[values.type.unit])
+        return pc.if_else(whole, pc.utf8_slice_codeunits(texts, 0, -1 - _DIGITS[values.type.unit]), texts)
+    if pa.types.is_decimal(values.type) and (is_short := as_mask(pc.match_substring(texts, "E"))).any():
+        written_out = [f"{value:f}" for value in values.filter(is_short).to_pylist()]
+        return pc.replace_with_mask(texts, is_short, pa.array(written_out))
     return texts
 
 
@@ -68,6 +81,7 @@ def _text(values: pa.Array) -> pa.Array:
 def _reading() -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
-        problem = f"it is cut off, or is no Parquet file that can be read ({str(error).splitlines()[0]})"
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        # Arrow's own words may quote a value.
+        problem = f"it is cut off, or is no Parquet file that can be read ({type(error).__name__})"
         raise Unreadable(problem, "Deliver it again.") from None

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from cdc_engine.buffers import Mask
 from cdc_engine.extracts import Layout
-from cdc_files.formats.headers import SEARCHED_ROWS
+from cdc_files.formats.headers import MAX_COLUMNS, SEARCHED_ROWS
 from cdc_files.formats.text import Lines
 
 MAX_SURPLUS = 4
@@ -29,12 +29,15 @@ class Grammar:
         mark = quote or r"\xff"
         inside = f"(?:[^{mark}]++|{mark}{mark})*+"
         bare = f"[^{between}\n]*+" if self.suits_arrow else f"(?:(?!{between})[^\n])*+"
-        field = f"{pad}(?:{mark}({inside}){mark}{pad}\r?|(?!{mark})({bare}))"
+        field = f"{pad}(?:{mark}({inside}){mark}{pad}\r*+|(?!{mark})({bare}))"
         self._field = re.compile(f"{field}(?:({between})|\n)".encode())
-        self._unclosed = re.compile(rf"(?:{field}{between})*+{pad}{mark}{inside}\Z".encode())
+        self._unclosed = re.compile(rf"{pad}{mark}{inside}\Z".encode())
 
-    def has_quotes(self, data: bytes) -> bool:
-        return bool(self.quote) and self.quote.encode() in data
+    def bare_lines(self, lines: Lines) -> Mask:
+        """Those without a quote."""
+        if not (self.quote and self.quote.encode() in lines.data):
+            return np.ones(len(lines), bool)
+        return ~np.array(pc.match_substring_regex(lines.binary, self.quote), bool)
 
     def plain_lines(self, lines: Lines) -> Mask:
         """Those that are a whole row, with no spaces around a field."""
@@ -46,10 +49,13 @@ class Grammar:
         matches = pc.match_substring_regex(lines.binary, rf"^{field}(?:{between}{field})*\r?\n$")
         return np.array(matches, bool)
 
-    def record(self, lines: Lines, index: int) -> tuple[Fields | None, int]:
-        """The row that starts at a line, or None if its quotes are wrong; and the line after it."""
-        start = position = int(lines.offsets[index])
-        fields: Fields = []
+    def record(self, lines: Lines, index: int, width: int = MAX_COLUMNS) -> tuple[Fields | None, int | None]:
+        """The row that starts at a line, or None if its quotes are wrong.
+
+        Also the line after it, or None if it is still inside quotes where the lines end.
+        """
+        start, first_end = lines.offsets[index : index + 2].tolist()
+        position, fields = start, Fields()
         while match := self._field.match(lines.data, position):
             quoted, bare, goes_on = match.groups()
             text = (bare.rstrip(b" \r") if quoted is None else quoted).decode(errors="backslashreplace")
@@ -57,11 +63,9 @@ class Grammar:
             position = match.end()
             if not goes_on:
                 return fields, index + lines.data.count(b"\n", start, position)
-        return None, index + 1
-
-    def runs_on(self, lines: Lines, index: int) -> bool:
-        """Whether the row that starts at a line is still inside quotes where the block ends."""
-        return bool(self._unclosed.match(lines.data, int(lines.offsets[index])))
+            if position > first_end and len(fields) > width + MAX_SURPLUS:
+                return None, index + 1  # Or else every line could lead to the last.
+        return None, None if self._unclosed.match(lines.data, position) else index + 1
 
     def first_rows(self, lines: Lines, layout: Layout) -> list[Fields]:
         """One for each line, and empty for a line that starts none."""
@@ -70,7 +74,7 @@ class Grammar:
         while len(rows) < min(len(lines), wanted):
             fields, after = self.record(lines, len(rows))
             is_hint = bool(re.fullmatch("(?i)sep=.", lines.text(len(rows))))
-            rows += [[] if is_hint else fields or [], *[[]] * (after - len(rows) - 1)]
+            rows += [[] if is_hint else fields or [], *[[]] * ((after or 0) - len(rows) - 1)]
         return rows
 
 

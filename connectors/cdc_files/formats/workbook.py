@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 from itertools import islice
@@ -11,7 +12,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from cdc_engine.extracts import Ending, Layout, Unreadable
-from cdc_files.content import Content
+from cdc_files.content import DAMAGE, Content
 from cdc_files.formats import headers
 from cdc_files.formats.blocks import BLOCK_CELLS, Block, Malformed, Number, block_of
 
@@ -34,8 +35,9 @@ class WorkbookReader:
             _check_size(content)
             content.file.seek(0)
             self._sheet = self._chosen(CalamineWorkbook.from_filelike(content.file))
-        except (CalamineError, zipfile.BadZipFile) as error:
-            raise Unreadable(f"it is cut off, or is no workbook that can be read ({error})", "Save it again.") from None
+        except (CalamineError, *DAMAGE) as error:
+            detail = "" if layout.is_secret else f" ({error})"
+            raise Unreadable(f"it is cut off, or is no workbook that can be read{detail}", "Save it again.") from None
         rows, self._skipped = self._head(self._sheet), 0
         if header := headers.given_names(layout):
             start = (self._sheet.start or (0, 0))[1]
@@ -64,7 +66,8 @@ class WorkbookReader:
             else:
                 rows.append(row)
                 lines.append(line)
-        return block_of(rows, len(self.names), lines, lambda row: _joined(rows[row]), malformed, has_numbers=True)
+        block = block_of(rows, len(self.names), lines, lambda row: _joined(rows[row]), malformed, has_numbers=True)
+        return replace(block, is_last=numbered[-1][0] > self._sheet.end[0])
 
     def _head(self, sheet: Any) -> list[list[str | None]]:
         header = self._layout.header
@@ -79,10 +82,10 @@ class WorkbookReader:
             found += names[int(wanted) - 1 : int(wanted)] if wanted.isdecimal() else []
             if not found:
                 raise Unreadable(f"it has no sheet `{wanted}`, only {', '.join(names)}", "Correct `sheet`.")
-            return workbook.get_sheet_by_name(found[0])
+            return workbook.get_sheet_by_name(found[0], load_merged_cells=False)
         fits = {}
         for name in [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible] or names:
-            rows = self._head(sheet := workbook.get_sheet_by_name(name))
+            rows = self._head(sheet := workbook.get_sheet_by_name(name, load_merged_cells=False))
             fit = max((headers.fit(row, self._layout) for row in rows), default=0)
             fits[name] = (fit, min(sheet.width, 2), min(sheet.height, 2)), sheet
         if not fits:
@@ -105,11 +108,12 @@ def _check_size(content: Content) -> None:
         rows = columns = 0
         with archive.open(name) as part:
             while data := part.read(1 << 22):
-                for letters, digits in re.findall(rb' r="([A-Z]{2,3})(\d+)"[^>]*[^/]>', data):
+                # The cells that hold something. Those that only have a style take no room.
+                cells = re.findall(rb'<(?:\w+:)?c r="([A-Za-z]{1,9})(\d{1,12})"[^<>]*+(?<!/)>', data)
+                rows = max(rows, max((int(digits) for _, digits in cells), default=0))
+                for letters in {letters.upper() for letters, _ in cells}:
                     columns = max(columns, sum((letter - 64) * 26**n for n, letter in enumerate(letters[::-1])))
-                    rows = max(rows, int(digits))
-                rows = max(rows, *map(int, re.findall(rb'<row r="(\d+)"', data)[-1:] or [0]))
-        if rows * columns > MAX_CELLS:
+        if rows * columns > MAX_CELLS or columns > 1 << 14:
             raise Unreadable(f"a sheet spans over {MAX_CELLS:,} cells", "Clear its stray cells, or deliver it as CSV.")
 
 
@@ -134,8 +138,9 @@ def _text(cell: Any) -> str | None:
         case CellError():
             return _Error(cell.value)
         case timedelta():
-            minutes, seconds = divmod(cell.total_seconds(), 60)
-            return f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
+            minutes, seconds = divmod(abs(cell.total_seconds()), 60)
+            sign = "-" if cell.days < 0 else ""
+            return f"{sign}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
     return str(cell)
 
 

@@ -1,9 +1,10 @@
 """Settles, for one file, whether 1,234 is over a thousand, and whether 01/02/2024 is in February.
 
-The first block that has a value which can be read in only one way decides. Nothing else counts.
+Only the file's own values count: those that can be read in just one way decide for those that can be read in two.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,78 +17,113 @@ from cdc_engine.extracts import Layout, Unreadable
 from cdc_files.formats.blocks import Block, Reader
 from cdc_files.values import as_mask, bytes_of, numbers, times
 
+_CLEAR = 10
+"""By how many times one reading must outnumber the other, whose values are then rejected as mistakes."""
+
 
 class _Evidence(NamedTuple):
-    for_first: Mask
-    for_second: Mask
-    is_open: Mask
-    """Values that either reading would take, with different results."""
-    needs_proof: Mask
-    """Those of them for which the first reading is no safe default."""
+    for_usual: Mask
+    for_other: Mask
+    assumed: Mask
+    """Values that either reading would take, with different results, where the usual one is a safe default."""
+    doubtful: Mask
+    """Those for which it is not."""
 
 
 class _Tally(NamedTuple):
-    first: int = 0
-    second: int = 0
-    is_open: bool = False
-    doubt: str | None = None
-    """The first value that needs proof, and where it is."""
+    for_usual: int = 0
+    for_other: int = 0
+    assumed: int = 0
+    doubtful: int = 0
+    example: str | None = None
+    """The first value that has two readings, and where it is."""
+
+    def plus(self, other: "_Tally") -> "_Tally":
+        usual, rest, assumed, doubtful = map(operator.add, self[:4], other[:4])
+        return _Tally(usual, rest, assumed, doubtful, self.example or other.example)
+
+    @property
+    def is_enough(self) -> bool:
+        return self.for_usual + self.for_other >= _CLEAR
+
+    @property
+    def is_clear(self) -> bool:
+        usual, other = self.for_usual, self.for_other
+        if other > usual:
+            # One stray 1,5 must not multiply a column of 1.234 by a thousand.
+            return other >= max(_CLEAR * usual, self.assumed)
+        return usual >= max(_CLEAR * other, 1) or not self.doubtful
 
 
-Weigh = Callable[[Column, pa.Array], _Evidence | None]
+class _Question:
+    """Which of two readings the file follows."""
+
+    def __init__(self, reader: Reader, tally: Callable[[Block], _Tally], doubt: str, remedy: str) -> None:
+        self._reader, self._count, self._doubt, self._remedy = reader, tally, doubt, remedy
+        self._tally, self._is_settled = _Tally(), False
+        self._counted: Block | None = None
+
+    def is_usual(self, block: Block) -> bool:
+        if not self._is_settled and block is not self._counted:
+            tally = self._tally.plus(self._count(block))
+            if tally.example and not tally.is_enough:
+                tally = self._survey(tally.example)
+            if tally.example and not tally.is_clear:
+                raise Unreadable(f"{tally.example} may have {self._doubt}", self._remedy)
+            self._tally, self._counted = tally, block
+            self._is_settled = bool(tally.example) or max(tally[:2]) >= _CLEAR * max(min(tally[:2]), 1)
+        return self._tally.for_usual >= self._tally.for_other
+
+    def _survey(self, example: str) -> _Tally:
+        """From the start, and as far as it takes."""
+        tally = _Tally()
+        for block in self._reader.blocks():
+            if (tally := tally.plus(self._count(block))).is_enough and tally.example:
+                break
+        return tally._replace(example=tally.example or example)
 
 
 class Conventions:
-    def __init__(self, reader: Reader, layout: Layout, columns: Iterable[tuple[int, Column]]) -> None:
-        self._reader, self._layout, self._columns = reader, layout, list(columns)
-        self._mark, self._day_first = layout.decimal, True if layout.date_format else None
+    def __init__(self, reader: Reader, layout: Layout, columns: Mapping[int, Column]) -> None:
+        self._reader, self._layout, self._columns = reader, layout, columns
+        self._point = _Question(
+            reader,
+            lambda block: self._tally(block, self._weigh_numbers),
+            "a decimal mark or a thousands one",
+            'Set `decimal` to "." or ",".',
+        )
+        self._day_first = _Question(
+            reader,
+            lambda block: self._tally(block, _weigh_dates),
+            "the day first or the month",
+            'Set `date_format` to "%d/%m/%Y", "%m/%d/%Y" or the like.',
+        )
 
     def decimal_mark(self, block: Block) -> str:
-        if not self._mark:
-            first, second, is_open, doubt = self._survey(block, self._weigh_numbers)
-            if doubt and first == second:
-                raise Unreadable(f"{doubt} may have a decimal mark or a thousands one", 'Set `decimal` to "." or ",".')
-            self._mark = "," if second > first else "." if first or is_open else None
-        return self._mark or "."
+        return self._layout.decimal or ("." if self._point.is_usual(block) else ",")
 
     def is_day_first(self, block: Block) -> bool:
-        if self._day_first is None:
-            first, second, is_open, doubt = self._survey(block, self._weigh_dates)
-            if (doubt and not (first or second)) or (is_open and first and second):
-                raise Unreadable(
-                    f"{doubt or 'a date'} may have the day first or the month",
-                    'Set `date_format` to "%d/%m/%Y", "%m/%d/%Y" or the like.',
-                )
-            self._day_first = first >= second if first or second or is_open else None
-        return self._day_first is not False
+        return bool(self._layout.date_format) or self._day_first.is_usual(block)
 
-    def _survey(self, block: Block, weigh: Weigh) -> _Tally:
-        tally = self._tally(block, weigh)
-        if tally.is_open and not (tally.first or tally.second):
-            for other in (self._tally(each, weigh) for each in self._reader.blocks()):
-                tally = other._replace(is_open=True, doubt=tally.doubt or other.doubt)
-                if tally.first or tally.second:
-                    break
-        return tally
-
-    def _tally(self, block: Block, weigh: Weigh) -> _Tally:
+    def _tally(self, block: Block, weigh: Callable[[Column, pa.Array], _Evidence | None]) -> _Tally:
         tally = _Tally()
-        for column, texts, evidence in self._evidence(block, weigh):
-            doubt = None
-            for row in np.flatnonzero(evidence.needs_proof)[:1]:
-                value = "a value" if self._layout.is_secret else f"`{texts[row]}`"
-                doubt = f"{value} in column {column.name} on line {block.lines[row]}"
-            first, second, is_open = (int(mask.sum()) for mask in evidence[:3])
-            tally = _Tally(tally[0] + first, tally[1] + second, tally.is_open or is_open > 0, tally.doubt or doubt)
-        return tally
-
-    def _evidence(self, block: Block, weigh: Weigh) -> Iterator[tuple[Column, pa.Array, _Evidence]]:
-        for index, column in self._columns:
-            texts = block.cells[index]
-            if index in block.numbers:
-                texts = pc.if_else(block.numbers[index], None, texts)
+        for index, column in self._columns.items():
+            texts, is_native = block.cells[index], block.numbers.get(index)
+            if column.type == "VARCHAR" or (is_native is not None and is_native.all()):
+                continue
+            if is_native is not None:
+                texts = pc.if_else(is_native, None, texts)
+            if self._layout.null_values:
+                is_null = pc.is_in(pc.utf8_trim_whitespace(texts), pa.array(self._layout.null_values))
+                texts = pc.if_else(is_null, None, texts)
             if evidence := weigh(column, texts):
-                yield column, texts, evidence
+                example = None
+                for row in np.flatnonzero(evidence.doubtful | evidence.assumed)[:1]:
+                    value = "a value" if self._layout.is_secret else f"`{texts[row]}`"
+                    example = f"{value} in column {column.name} on line {block.lines[row]}"
+                usual, other, assumed, doubtful = (int(mask.sum()) for mask in evidence)
+                tally = tally.plus(_Tally(usual, other, assumed, doubtful, example))
+        return tally
 
     def _weigh_numbers(self, column: Column, texts: pa.Array) -> _Evidence | None:
         type_ = numbers.arrow_type(column.type)
@@ -97,16 +133,18 @@ class Conventions:
         has_comma = as_mask(pc.match_substring(texts, ","))
         by_point, by_comma = numbers.is_spelt_with(texts, "."), numbers.is_spelt_with(texts, ",")
         is_open = by_point & by_comma & (has_comma | as_mask(pc.match_substring(texts, ".")))
-        is_suspect = self._reader.may_group_by_points or pa.types.is_integer(type_)
-        return _Evidence(by_point & ~by_comma, by_comma & ~by_point, is_open, is_open & (has_comma | is_suspect))
+        is_suspect = has_comma | (self._reader.may_group_by_points or pa.types.is_integer(type_))
+        return _Evidence(by_point & ~by_comma, by_comma & ~by_point, is_open & ~is_suspect, is_open & is_suspect)
 
-    def _weigh_dates(self, column: Column, texts: pa.Array) -> _Evidence | None:
-        if column.type not in times.TYPES:
-            return None
-        found = pc.extract_regex(pc.utf8_trim_whitespace(texts), times.EITHER_WAY)
-        texts, marks, others = found.flatten()
-        first, second = (part.cast(pa.int64()).fill_null(0).to_numpy() for part in (texts, others))
-        is_open = (np.minimum(first, second) > 0) & (np.maximum(first, second) <= 12) & (first != second)
-        # With points between them, the day comes first wherever dates are written so.
-        has_points = as_mask(pc.equal(marks, "."))
-        return _Evidence((first > 12) & (second <= 12), (second > 12) & (first <= 12), is_open, is_open & ~has_points)
+
+def _weigh_dates(column: Column, texts: pa.Array) -> _Evidence | None:
+    if column.type not in times.TYPES:
+        return None
+    firsts, marks, seconds = pc.extract_regex(pc.utf8_trim_whitespace(texts), times.EITHER_WAY).flatten()
+    first, second = (part.cast(pa.int64()).fill_null(0).to_numpy() for part in (firsts, seconds))
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    is_date = (low > 0) & (low <= 12) & (high <= 31)
+    is_open = is_date & (high <= 12) & (low != high)
+    # With points between them, the day comes first wherever dates are written so.
+    has_points = as_mask(pc.equal(marks, "."))
+    return _Evidence(is_date & (first > 12), is_date & (second > 12), is_open & has_points, is_open & ~has_points)

@@ -33,6 +33,7 @@ def cast(texts: pa.Array, type_: pa.DataType, mark: str, native: Mask | None) ->
     is_simple = data.max(initial=0) <= ord("9") and (mark == "." or not (data == ord(".")).any())
     if is_simple and (not pa.types.is_decimal(type_) or _longest(texts) + type_.scale <= 38):
         with suppress(pa.ArrowInvalid):
+            texts[:100].cast(type_)  # It takes long over each value that fails, and goes on to the end.
             return _finite(texts.cast(type_), texts)
     plain = _plain(texts, mark)
     plain = plain if native is None else pc.if_else(native, texts, plain)
