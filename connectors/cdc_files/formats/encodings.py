@@ -42,8 +42,8 @@ def by_words(data: bytes) -> str:
     found = chardet.detect_all(sample, ignore_threshold=True, include_encodings=[*_CODE_PAGES, "gb18030", "big5"])
     scores = {codecs.lookup(name).name: guess["confidence"] for guess in found[::-1] if (name := guess["encoding"])}
     best = max(scores, key=scores.__getitem__, default="cp1252")
-    is_latin = best in ("cp1250", "cp1254", "cp1257")
-    if scores.get(best, 0) >= (min(_SURE, max(_LIKELY, _LEAD * scores.get("cp1252", 0))) if is_latin else _SURE):
+    is_near = best in ("cp1250", "cp1254")
+    if scores.get(best, 0) >= (min(_SURE, max(_LIKELY, _LEAD * scores.get("cp1252", 0))) if is_near else _SURE):
         return best
     if re.search(_NOT_WESTERN, sample.decode("cp1252", "replace")):
         raise Unreadable("it is not UTF-8, and has too little text to tell its code page", "Set `encoding`.")

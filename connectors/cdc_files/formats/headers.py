@@ -45,7 +45,13 @@ def find(rows: Sequence[Row], layout: Layout) -> int | None:
     counts = list(filled.values())
     # A title or a note such as "Exported, 1 May" is far narrower than the table below it.
     usual = sorted(counts)[len(counts) // 2]
-    return next(index for index, count in filled.items() if 2 * count > usual or count >= usual)
+    full = (index for index, count in filled.items() if 2 * count > usual or _names_all_but_index(rows[index]))
+    return next(full)
+
+
+def _names_all_but_index(row: Row) -> bool:
+    """As pandas writes a header."""
+    return not row[0] and all(row[1:])
 
 
 def not_found(layout: Layout) -> Unreadable:

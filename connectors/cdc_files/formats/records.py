@@ -92,10 +92,10 @@ def guesses(fields: Fields, width: int, key: Sequence[int], delimiter: str) -> l
         return [row(fields[: len(key)])] if is_word and max(key, default=0) < min(len(key), len(fields)) else []
     if surplus > MAX_SURPLUS or surplus >= max(width - 1, 2):
         return []  # It may be two rows that have lost the line end between them.
-    found = []
+    found = set()
     # Each stray delimiter lies in one of the columns, and moves all after it along.
     for strays in combinations_with_replacement(sorted({*key, *(n - 1 for n in key if n), width - 1}), surplus):
         spans = [(n + sum(stray < n for stray in strays), 1 + strays.count(n)) for n in key]
         parts = [[field or "" for field in fields[start : start + size]] for start, size in spans]
-        found += [row([joint.join(part) or None for part in parts]) for joint in (delimiter, f"{delimiter} ")]
-    return found
+        found |= {tuple(joint.join(part) or None for part in parts) for joint in (delimiter, f"{delimiter} ")}
+    return list(map(row, found))

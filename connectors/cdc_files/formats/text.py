@@ -34,8 +34,13 @@ class Lines:
     def offsets(self) -> Offsets:
         return np.concatenate([[0], np.flatnonzero(np.frombuffer(self.data, np.uint8) == 10) + 1])
 
+    @cached_property
+    def _count(self) -> int:
+        """A block of sound rows is spared its offsets."""
+        return int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == 10))
+
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return self._count
 
     @property
     def binary(self) -> pa.Array:
@@ -56,7 +61,8 @@ class Lines:
         return [index for index, line in enumerate(self.data.split(b"\n")) if not encodings.is_utf8(line)]
 
     def since(self, index: int) -> "Lines":
-        return replace(self, data=self.data[self.offsets[index] :], first=self.first + index)
+        data = self.data[self.offsets[index] :] if index < len(self) else b""
+        return replace(self, data=data, first=self.first + index)
 
     def is_cut(self, malformed: Iterable[int]) -> bool:
         """Whether the file ends in the middle of one of these lines."""

@@ -109,7 +109,7 @@ def _check_size(content: Content) -> None:
         with archive.open(name) as part:
             while data := part.read(1 << 22):
                 # The cells that hold something. Those that only have a style take no room.
-                cells = re.findall(rb'<(?:\w+:)?c r="([A-Za-z]{1,9})(\d{1,12})"[^<>]*+(?<!/)>', data)
+                cells = re.findall(rb'<(?:\w+:)?c (?:[^<>]*? )?r="([A-Za-z]{1,9})(\d{1,12})"[^<>]*+(?<!/)>', data)
                 rows = max(rows, max((int(digits) for _, digits in cells), default=0))
                 for letters in {letters.upper() for letters, _ in cells}:
                     columns = max(columns, sum((letter - 64) * 26**n for n, letter in enumerate(letters[::-1])))

@@ -47,6 +47,7 @@ def test_utf16_without_a_mark(read, encoding, declared):
     ("encoding", "text"),
     [
         ("cp1252", "Zoë Köln"),
+        ("cp1252", "Åsa naïve"),
         ("cp1252", "Ålesund Tromsø Bodø"),
         ("cp1252", "Niccolò città però"),
         ("cp1252", "£5 €7 25°C m² “so”"),

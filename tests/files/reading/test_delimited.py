@@ -53,6 +53,11 @@ def test_commas_in_the_values_do_not_hide_the_delimiter(read):
     assert read("id;v\n1;a,b,c\n2;d,e,f\n", key="").rows == [("1", "a,b,c"), ("2", "d,e,f")]
 
 
+def test_a_header_may_leave_its_first_column_unnamed(read):
+    found = read(",v\n0,a\n1,b\n", key="")
+    assert (found.names, found.rows) == (["column_1", "v"], [("0", "a"), ("1", "b")])
+
+
 def test_text_is_as_written(read):
     found = read('id,v\n007,NA\n2," a "\n3, b \n4,""\n5,\n6,e\u0301\u00a0\n7,"say ""hi"""\n8,5" disk\n9,null\n')
     assert found.rows[0] == ("007", "NA")
