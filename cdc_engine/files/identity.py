@@ -55,12 +55,10 @@ def superseded(
     # A file that is merely read again is no answer to those that came after it.
     is_news = not previous or previous.digest != record.digest
     is_newest = not options.dated and options.mode == "full" and is_news and previous == register.as_of(None)
+    # With `valid_time`, a second reading is stored under a new date.
+    replaced = [previous] if options.valid_time and not is_news else withdrawn
     for other in (other for other in register.loaded if other.number != record.number):
-        if (
-            other.valid_from == record.valid_from
-            or other in withdrawn
-            or (other == previous and not is_news and options.valid_time)
-        ):
+        if other.valid_from == record.valid_from or other in replaced:
             changed.append(replace(other, state="restated", problem=None))
         elif other.problem and is_newest:
             changed.append(replace(other, problem=None))

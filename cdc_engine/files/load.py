@@ -50,9 +50,9 @@ class Load:
         """`withdrawn` has dates that this file was loaded under before. `tells` asks for the rows that differed."""
         session, incoming, record = self.session, self.incoming, self.record
         at = self._date(is_first=not staged)
-        table = self._table(staged, shape, at)
+        table, ended = self._table(staged, shape, at)
         session.make_room(incoming.read)
-        undone = sum(self._withdraw(table, date) for date in withdrawn)
+        undone = ended + sum(self._withdraw(table, date) for date in withdrawn)
         rows, at = self._screened(table, at)
         if not record.accepts_doubts:
             doubts.of_rejects(session, incoming, self.extract.ending)
@@ -114,14 +114,15 @@ class Load:
         latest = max((other.valid_from or 0 for other in self.others), default=0)
         return BEGINNING if is_first else max(time.time_ns() // 1000, latest + 1)
 
-    def _table(self, staged: StagedTable | None, shape: Shape, at: int) -> StagedTable:
+    def _table(self, staged: StagedTable | None, shape: Shape, at: int) -> tuple[StagedTable, int]:
+        """The table in the file's shape, and how many rows a change of its key has ended."""
         session, table = self.session, evolve.new_table(self.table.source, shape.schema)
         if not staged:
             table = replace(table, first_load=FirstLoad(*self.batch, None))
             tables.create(session, table)
             tables.publish(session, table, replace=False)
             marks.prepare(session, table, has_new_key=True)
-            return table
+            return table, 0
         concealed.check(staged, shape.schema)
         table = evolve.evolve(session, replace(staged, key_since=None), table, at)
         has_new_key = table.key_since is not None
@@ -133,8 +134,8 @@ class Load:
             raise BeforeTheKey("it is from before the table's key changed", "Load it into a table of another name.")
         marks.prepare(session, table, has_new_key=has_new_key)
         if has_new_key:
-            versions.end_all(session, table, at, self.batch)
-        return table if has_new_key else replace(table, key_since=staged.key_since)
+            return table, versions.end_all(session, table, at, self.batch)
+        return replace(table, key_since=staged.key_since), 0
 
     def _screened(self, table: StagedTable, at: int) -> tuple[str, int]:
         """The rows, one for each key; and the date, which is an earlier one for a file that has only grown."""

@@ -1,5 +1,6 @@
 """Keeps the tables of a folder staged: takes each file once it has stopped changing, and archives it."""
 
+import os
 import threading
 import time
 from collections.abc import Collection, Generator, Iterator, Sequence
@@ -71,6 +72,7 @@ class Watch:
 
     def accept(self, path: str) -> bool:
         """Load a file despite what held it. False if no table of this folder waits for that."""
+        path = os.fsencode(path).decode(errors="backslashreplace")
         with self._busy, self._failing_cleanly():
             listing = self._list()
             doubted = [

@@ -92,7 +92,7 @@ def test_any_file_name_will_do(landing, name, shown):
     landing.load("t.csv", csv("1,a,x", header="id,v,w"))
     landing.hold(name, B, "lacks the column w")
     assert landing.doubted() == [(shown, "held")]
-    pipeline.accept(shown)
+    pipeline.accept(landing.path / name)
     assert landing.rows("select _position from erp_history.t where v = 'b'") == [(f"{shown}:2",)]
     assert landing.files() == []
     assert pipeline.verify()["tables"][0]["result"] == "equal"

@@ -140,6 +140,26 @@ def test_a_new_key_holds_from_the_latest_file_on(landing, old, new):
     landing.hold(1, csv("1,z"), "before the table's key changed")
 
 
+def test_models_lose_the_rows_that_a_new_key_rejects(landing):
+    models = {"models": {"m": {"kind": "table", "key": "id", "sql": "select id from erp.t"}}}
+    landing.project(top=models)
+    landing.load(1, csv("1,a", "2,a"))
+    landing.project(top=models, key="v")
+    landing.run()
+    assert (landing.rows("from star.m"), landing.batches()[-1]) == ([], (4, 2, 0, 2))
+
+
+@pytest.mark.parametrize("mode", [DELTA, {"mode": "append"}])
+def test_only_full_files_can_follow_a_new_key(landing, mode):
+    landing.project(**mode)
+    landing.load(1, csv("1,a,I", header="id,v,op"))
+    landing.project(key="v", **mode)
+    landing.hold(2, csv("2,b,I", header="id,v,op"), "the key of erp.t has changed")
+    landing.project(**mode)
+    landing.run()
+    assert landing.rows("select id from erp.t order by id") == [("1",), ("2",)]
+
+
 def test_a_key_that_was_too_short_can_be_mended(landing):
     landing.project()
     landing.load(1, csv("1,a", "1,b", "2,a"))
