@@ -170,12 +170,17 @@ class Replicator:
 
     def _look(self, *, needs_all: bool) -> None:
         """If no source answers, a wrong setting is likelier than an outage, so that is reported rather than retried."""
-        looks: list[Callable[[], object]] = [source.look for source in self._sources]
-        with ThreadPoolExecutor(len(looks), "cdc-look") as pool:
-            failures = [error for look in list(map(pool.submit, looks)) if (error := look.exception())]
-        for error in failures:
-            if needs_all or len(failures) == len(looks) or not isinstance(error, TransientError):
-                raise error
+        failures: dict[Capture | Watch, TransientError] = {}
+
+        def look(source: Capture | Watch) -> None:
+            try:
+                source.look()
+            except TransientError as error:
+                failures[source] = error
+
+        self._together([partial(look, source) for source in self._sources] or [lambda: None])
+        if failures and (needs_all or len(failures) == len(self._sources)):
+            raise next(failures[source] for source in self._sources if source in failures)
 
     def _check(self) -> None:
         """Find what is wrong with the project before anything is made on a source."""

@@ -71,7 +71,7 @@ class RowCaster:
                 faults.add(as_mask(texts[index].is_null()), f"its key {column.name} is empty")
             if values[index].null_count > texts[index].null_count:
                 is_lost = as_mask(pc.and_(values[index].is_null(), texts[index].is_valid()))
-                reason = f"column {column.name} holds a value that is not exactly a {column.type}"
+                reason = f"column {column.name} holds a value that is not exactly of type {column.type}"
                 faults.add(
                     is_lost & (~deletes | (index in self._key)), reason, self._shown(texts[index]), cells.hint(column)
                 )

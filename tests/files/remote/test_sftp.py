@@ -320,6 +320,15 @@ def test_a_replicator_outlives_its_server(landing, remote, server, running):
     assert "Traceback" not in log()
 
 
+def test_a_stop_does_not_wait_for_the_first_look(remote, running):
+    remote.project()
+    remote.line.stall_after(0)
+    with running() as (process, _):
+        assert remote.line.struck.wait(60)
+        process.terminate()
+        assert process.wait(10) == 0
+
+
 @pytest.mark.parametrize("during", ["login", "download"])
 def test_a_stop_does_not_wait_for_a_silent_server(landing, remote, running, during):
     remote.project(every="100ms")
