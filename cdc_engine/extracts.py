@@ -28,6 +28,10 @@ class Unreadable(SourceError):
     """A file cannot be read without guessing. `problem` completes "The file is held: ..."."""
 
 
+class Ambiguous(Unreadable):
+    """A value has two readings, and nothing says which is meant."""
+
+
 class StillWritten(Exception):
     """The file changed, or went, while it was being read."""
 
@@ -39,6 +43,13 @@ class FolderSpec:
     connection: Mapping[str, str] = field(repr=False)
     start: Path = Path()
     """Where a relative path starts."""
+
+
+class Habits(NamedTuple):
+    """How a file writes the values that have two readings. None where it does not show."""
+
+    has_decimal_point: bool | None = None
+    is_day_first: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -54,20 +65,29 @@ class Layout:
     ops: Mapping[str, bool] = field(default_factory=dict)
     """For each flag, in lower case, whether it deletes."""
     timezone: str = "UTC"
-    is_secret: bool = False
-    """No value may be quoted in a reject or a message."""
+    hidden: tuple[str, ...] = ()
+    """The columns that are excluded or hashed."""
+    habits: Habits = field(default_factory=Habits)
+    """Those of the table's other files, for one that would be ambiguous by itself."""
     format: Format | None = None
     delimiter: str | None = None
     quote: str = '"'
     encoding: str | None = None
     header: bool | int | tuple[str, ...] | None = None
     """Whether there is one, or its line, or the names for a file that has none."""
+    footer: int = 0
+    """How many lines or rows at the end are passed over, not counting blank ones."""
     null_values: tuple[str, ...] = ()
     date_format: tuple[str, ...] = ()
     decimal: str | None = None
     widths: Mapping[str, int] | tuple[int, ...] | None = None
     width_unit: Literal["characters", "bytes"] = "characters"
     sheet: str | None = None
+
+    @property
+    def is_secret(self) -> bool:
+        """No value may be quoted in a reject or a message."""
+        return bool(self.hidden)
 
 
 def plain(name: str) -> str:
@@ -104,7 +124,7 @@ class Ending(NamedTuple):
     is_terminated: bool = True
     """Whether its last line has a line end."""
     is_cut: bool = False
-    """Whether it has none, and is malformed too."""
+    """Whether it has none, and is malformed in a way that a cut would explain."""
 
 
 class Extract(Protocol):
@@ -123,6 +143,14 @@ class Extract(Protocol):
     @property
     def ending(self) -> Ending:
         """Known after the last chunk."""
+
+    @property
+    def habits(self) -> Habits:
+        """Known after the last chunk."""
+
+    @property
+    def omits_nulls(self) -> bool:
+        """Whether its format lets a column go unnamed when no row has a value in it."""
 
     def originals(self, lines: NDArray[np.int64]) -> Iterator[pa.Table]:
         """`line` and `raw` of these rows. Reads the file again."""

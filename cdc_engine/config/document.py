@@ -59,7 +59,8 @@ class Document:
             return [self._convert(item, (*keys, str(index))) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, keys)
-        if node.tag.endswith(":null"):
+        # In capitals it is the word that files and SQL use.
+        if node.tag.endswith(":null") and node.value != "NULL":
             return None
         return _VARIABLE.sub(lambda match: self._variable(match, keys), node.value)
 

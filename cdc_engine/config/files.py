@@ -36,6 +36,15 @@ _FORMATS = {
     "excel": "xlsx xls xlsb ods",
     "jsonl": "json ndjson jsonlines",
 }
+_OTHER_TOOLS = {
+    r"skip(leading|first|header)?(rows?|lines?)?|header(rows?|lines?)|(first|start)(row|line)": (
+        "Give the header's line, from 1, as in `header: 3`."
+    ),
+    r"skip(footer|trailer|last|trailing)(rows?|lines?)?|trailer(rows?|lines?)?": (
+        "Give the number of lines to pass over at the end, as in `footer: 1`."
+    ),
+}
+"""What other readers call an option, and the way to ours."""
 
 
 def _type(text: str) -> str:
@@ -109,6 +118,20 @@ def _share(value: Any) -> str:
     return str(value)
 
 
+def _date_formats(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError(
+            'expected a format or a list of them, which hold for all columns, as in ["%d/%m/%Y", "%Y%m%d"]'
+        )
+    return _listed(value)
+
+
+def _sheet(text: str) -> str:
+    if re.fullmatch("0*", text):
+        raise ValueError("expected the sheet's name, or its number from 1")
+    return text
+
+
 def _date_format(text: str) -> str:
     expression(text)
     if not all(re.search(f"%[{names}]", text) for names in ("Yy", "mbB", "d")):
@@ -146,17 +169,29 @@ class FileOptions(Section):
     quote: Literal['"', "'", "none"] = '"'
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     header: Annotated[Any, BeforeValidator(_header)] = None
+    footer: int = Field(default=0, ge=0, le=1000)
     null_values: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    date_format: Annotated[tuple[Annotated[str, AfterValidator(_date_format)], ...], BeforeValidator(_listed)] = ()
+    date_format: Annotated[
+        tuple[Annotated[str, AfterValidator(_date_format)], ...], BeforeValidator(_date_formats)
+    ] = ()
     decimal: Literal[".", ","] | None = None
     widths: Annotated[dict[str, PositiveInt] | tuple[PositiveInt, ...] | None, BeforeValidator(_widths)] = None
     width_unit: Literal["characters", "bytes"] = "characters"
-    sheet: str | None = None
+    sheet: Annotated[str, AfterValidator(_sheet)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_names_of_other_tools(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            for names, remedy in _OTHER_TOOLS.items():
+                if re.fullmatch(names, re.sub("[^a-z]", "", key.lower())):
+                    raise BadKey((key,), "unknown key", remedy)
+        return data
 
     @property
     def deleting_flags(self) -> dict[str, bool]:
-        given = {flag: op == "delete" for flag, op in self.ops.items()}
-        return given or {flag: op == "delete" for op, flags in _OPS.items() for flag in flags}
+        usual = {flag: op for op, flags in _OPS.items() if op not in self.ops.values() for flag in flags}
+        return {flag: op == "delete" for flag, op in (usual | self.ops).items()}
 
     @property
     def max_deleted_share(self) -> float:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from cdc_engine.changes import TableSchema
 from cdc_engine.connector import Finding
-from cdc_engine.extracts import Extract, Folder, Listed, StillWritten, Unreadable
+from cdc_engine.extracts import Ambiguous, Extract, Folder, Listed, StillWritten, Unreadable
 from cdc_engine.files.names import in_name_order
 from cdc_engine.files.tables import FileTable
 from cdc_engine.shaping.shape import Shape
@@ -35,7 +35,11 @@ def check(
                 findings += _of_content(table, file, extract, shape)
                 return findings, shape.schema
     except Unreadable as error:
-        findings.append(_held(table, file, error))
+        if staged and isinstance(error, Ambiguous):
+            problem = f"File {file.name} of {table.target} would be held, unless earlier files tell: {error.problem}."
+            findings.append(Finding(problem, error.remedy, is_error=False))
+        else:
+            findings.append(_held(table, file, error))
     return findings, None
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from cdc_engine.changes import Column, TableSchema
 from cdc_engine.config.project import Project, Table
 from cdc_engine.errors import SourceError
-from cdc_engine.extracts import Layout, Unreadable, plain
+from cdc_engine.extracts import Habits, Layout, Unreadable, plain
 from cdc_engine.files.names import Names
 from cdc_engine.shaping.hashing import Hasher
 from cdc_engine.shaping.options import Options, unshaped
@@ -32,6 +32,10 @@ class FileTable:
     def options(self) -> Table:
         return self.project.sources[self.source].tables[self.name]
 
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return (*self.options.exclude, *self.options.hash)
+
     @cached_property
     def names(self) -> Names:
         return Names(self.options, self.project.timezone)
@@ -46,22 +50,24 @@ class FileTable:
         fingerprint = key and Hasher(key.get_secret_value()).fingerprint
         return hashlib.sha256(f"{options} {fingerprint} {self.project.timezone}".encode()).hexdigest()[:32]
 
-    def layout(self, staged: StagedTable | None) -> Layout:
+    def layout(self, staged: StagedTable | None, habits: Habits | None = None) -> Layout:
         options = self.options
         known = [column.name for column in unshaped(staged.schema).columns] if staged else []
         return Layout(
             key=options.key,
             columns=tuple(Column(name, type_) for name, type_ in options.columns.items()),
-            known=(*known, *options.exclude, *options.hash, *filter(None, [options.valid_time])),
+            known=(*known, *self.hidden, *filter(None, [options.valid_time])),
             op_column=options.op_column,
             ops=options.deleting_flags,
             timezone=self.project.timezone,
-            is_secret=bool(options.exclude or options.hash),
+            hidden=self.hidden,
+            habits=habits or Habits(),
             format=options.format,
             delimiter=options.delimiter,
             quote="" if options.quote == "none" else options.quote,
             encoding=options.encoding,
             header=options.header,
+            footer=options.footer,
             null_values=options.null_values,
             date_format=options.date_format,
             decimal=options.decimal,

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cdc_engine.changes import Column
-from cdc_engine.extracts import Chunk, Ending, Extract, Folder, Layout, Listed, StillWritten
+from cdc_engine.extracts import Chunk, Ending, Extract, Folder, Habits, Layout, Listed, StillWritten
 from cdc_files.content import Content, content_of
 from cdc_files.formats import reader_for
 from cdc_files.formats.blocks import Reader
@@ -44,7 +44,18 @@ class _Extract:
 
     @property
     def ending(self) -> Ending:
-        return self._reader.ending
+        if self._caster.furniture.ends_the_file:
+            return Ending()
+        # With a footer, the last row was not the last line.
+        return self._reader.ending._replace(is_cut=False) if self._layout.footer else self._reader.ending
+
+    @property
+    def habits(self) -> Habits:
+        return self._caster.conventions.habits
+
+    @property
+    def omits_nulls(self) -> bool:
+        return self._reader.omits_nulls
 
     def originals(self, lines: NDArray[np.int64]) -> Iterator[pa.Table]:
         for block in self._reader.blocks():

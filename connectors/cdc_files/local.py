@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cdc_engine.errors import SourceError, TransientError
+from cdc_engine.errors import ConfigError, SourceError, TransientError
 from cdc_engine.extracts import Extract, FolderSpec, Layout, Listed, StillWritten, Unreadable
 from cdc_files.content import unused_name
 from cdc_files.extract import opened
@@ -29,7 +29,7 @@ class LocalFolder:
     def list(self, depth: int, skip: Collection[str]) -> list[Listed]:
         skipped = set(map(self._place, skip))
         if self._root in skipped:
-            raise SourceError(f"An `archive` of source {self._spec.name} is its `path`.", "Name another folder.")
+            raise ConfigError(f"An `archive` of source {self._spec.name} is its `path`.", "Name another folder.")
         try:
             return [found for name in _walk(self._root, "", depth, skipped) if (found := self.find(_printable(name)))]
         except OSError as error:

@@ -118,7 +118,7 @@ class _Store:
     def list(self, depth: int, skip: Collection[str]) -> list[Listed]:
         skipped = set(map(self._place, skip))
         if self._root in skipped:
-            raise SourceError(f"An `archive` of source {self._spec.name} is its `path`.", "Name another folder.")
+            raise ConfigError(f"An `archive` of source {self._spec.name} is its `path`.", "Name another folder.")
         self._files.invalidate_cache()
         try:
             return list(self._walk(self._root, "", depth, skipped))

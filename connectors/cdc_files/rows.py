@@ -1,7 +1,6 @@
 """Sorts a block's rows into those that are sound, with their values cast, and rejects."""
 
-import re
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +10,10 @@ from cdc_engine.buffers import Mask, Offsets
 from cdc_engine.changes import Column
 from cdc_engine.extracts import REJECTS, Chunk, Layout, Unreadable, plain
 from cdc_files.formats.blocks import Block, Reader, block_of
+from cdc_files.furniture import Furniture
 from cdc_files.values import as_mask, cells
 from cdc_files.values.conventions import Conventions
 
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|gesamt(summe)?:?")
 _QUOTED_CHARACTERS = 60
 
 
@@ -55,7 +54,8 @@ class RowCaster:
         types = {place(column.name): column.type for column in layout.columns}
         self._columns = {n: Column(name, types.get(n, "VARCHAR")) for name, n in places.items() if n != self._op}
         self._key = [index for index in map(place, layout.key) if index is not None]
-        self._conventions = Conventions(reader, layout, self._columns)
+        self.conventions = Conventions(reader, layout, self._columns)
+        self.furniture = Furniture(reader, self._columns)
         self.columns = tuple(self._columns.values())
 
     def cast(self, block: Block) -> Chunk:
@@ -63,7 +63,13 @@ class RowCaster:
         texts = [self._texts(block, index) for index in range(len(block.cells))]
         if all(column.null_count for column in texts):
             faults.is_sound &= np.logical_or.reduce([as_mask(column.is_valid()) for column in texts], initial=False)
-        is_no_row = self._furniture(block, texts, faults)
+        no_rows = set[int]()
+        for mask, reason in self.furniture.among_rows(block, texts, faults.is_sound.copy()):
+            faults.add(mask, reason)
+            no_rows.update(block.lines[mask].tolist())
+        if reasons := self.furniture.among_malformed(block):
+            told = [row._replace(reason=reasons.get(row.line, row.reason)) for row in block.malformed]
+            block, no_rows = replace(block, malformed=told), no_rows | reasons.keys()
         deletes = np.zeros(size, bool) if self._op is None else self._deletes(texts[self._op], faults)
         values = {index: self._cast(block, index, texts[index]) for index in self._columns}
         for index, column in self._columns.items():
@@ -83,7 +89,7 @@ class RowCaster:
         rejects = pa.table(
             [block.lines[rows], pa.concat_arrays(faults.reasons), self.originals(block, rows)], REJECTS.names
         )
-        keys, without_key = self._keys(table.take(rows), block.lines[rows], block, block.lines[is_no_row])
+        keys, without_key = self._keys(table.take(rows), block.lines[rows], block, no_rows)
         malformed = [(row.line, row.reason, None if self._layout.is_secret else row.raw) for row in block.malformed]
         others = pa.Table.from_pylist([dict(zip(REJECTS.names, row, strict=True)) for row in malformed], REJECTS)
         sound = faults.is_sound
@@ -105,53 +111,22 @@ class RowCaster:
 
     def _cast(self, block: Block, index: int, texts: pa.Array, *, is_guess: bool = False) -> pa.Array:
         native = None if is_guess else block.numbers.get(index)
-        return cells.cast(texts, self._columns[index], native, block, self._layout, self._conventions)
+        return cells.cast(texts, self._columns[index], native, block, self._layout, self.conventions)
 
     def _shown(self, texts: pa.Array) -> pa.Array | None:
         return None if self._layout.is_secret else texts
 
     def _deletes(self, texts: pa.Array, faults: _Faults) -> Mask:
         ops = self._layout.ops
-        index = pc.index_in(pc.utf8_lower(texts), pa.array(ops.keys(), pa.string()))
+        index = pc.index_in(pc.utf8_lower(texts).fill_null(""), pa.array(ops.keys(), pa.string()))
         faults.add(as_mask(index.is_null()), "its flag is not known", self._shown(texts), "; see `ops`")
         return as_mask(pa.array(ops.values(), pa.bool_()).take(index))
 
-    def _furniture(self, block: Block, texts: Sequence[pa.Array], faults: _Faults) -> Mask:
-        """Reject, and return, the lines that belong to a report's page rather than to its table."""
-        found = np.zeros(len(block.lines), bool)
-        if not (self._reader.header_cells and faults.is_sound.any()):
-            return found
-        named = [(cell, column) for cell, column in zip(self._reader.header_cells, texts, strict=False) if cell]
-        if named[1:] and as_mask(pc.equal(named[0][1], named[0][0])).any():
-            found = np.logical_and.reduce([as_mask(pc.equal(column, cell)) for cell, column in named])
-            faults.add(found, "it repeats the header")
-        rows = np.flatnonzero(faults.is_sound)
-        if len(rows) and _is_rule(self._filled(texts, first := rows[block.lines[rows].argmin()])):
-            found[first] = True
-            faults.add(found, "it only underlines the header")
-        if (
-            len(rows)
-            and block.is_last
-            and self._is_total(self._filled(texts, last := rows[block.lines[rows].argmax()]))
-        ):
-            found[last] = True
-            faults.add(found, "it is a row of totals")
-        return found
-
-    def _filled(self, texts: Sequence[pa.Array], row: int) -> list[str]:
-        return [text for index in self._columns if (text := texts[index][row].as_py())]
-
-    def _is_total(self, filled: Sequence[str]) -> bool:
-        """A row that has all its values, and could be sound, is left alone: Total may be a name."""
-        is_odd = len(filled) < len(self.columns) or any(column.type != "VARCHAR" for column in self.columns[:1])
-        has_only_sums = len(filled) > 1 and all(re.fullmatch(r"[-+(]?[\d.,' ]+[-)%]?", text) for text in filled[1:])
-        return is_odd and has_only_sums and bool(_TOTAL.fullmatch(filled[0]))
-
-    def _keys(self, rejected: pa.Table, lines: Offsets, block: Block, no_rows: Offsets) -> tuple[pa.Table, int | None]:
+    def _keys(self, rejected: pa.Table, lines: Offsets, block: Block, no_rows: set[int]) -> tuple[pa.Table, int | None]:
         """The keys that rejected rows may have, and the first such line that shows none."""
         names = [self._columns[index].name for index in self._key]
         keys = rejected.select(names)
-        all_lines = {*lines.tolist(), *(row.line for row in block.malformed)} - set(no_rows.tolist())
+        all_lines = {*lines.tolist(), *(row.line for row in block.malformed)} - no_rows
         if not (names and (len(lines) or block.malformed)):
             return keys, min(all_lines, default=None)
         if guesses := [(row.line, guess) for row in block.malformed for guess in row.guesses]:
@@ -160,7 +135,3 @@ class RowCaster:
             keys, lines = pa.concat_tables([keys, pa.table(cast, names)]), np.concatenate([lines, guessed.lines])
         is_whole = np.logical_and.reduce([as_mask(column.is_valid()) for column in keys.columns])
         return keys.filter(is_whole), min(all_lines - set(lines[is_whole].tolist()), default=None)
-
-
-def _is_rule(filled: Sequence[str]) -> bool:
-    return len(filled) > 1 and all(re.fullmatch("-{2,}|={2,}", text) for text in filled)

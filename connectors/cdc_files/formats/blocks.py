@@ -50,6 +50,7 @@ class Reader(Protocol):
     """As the file spells them, if they could turn up again among the rows."""
     may_group_by_points: bool
     """Whether it is the kind of file in which 1.234 is often over a thousand."""
+    omits_nulls: bool
     ending: Ending
 
     def blocks(self) -> Iterator[Block]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from cdc_engine.buffers import Mask, Offsets
-from cdc_engine.extracts import Ending, Layout, plain
+from cdc_engine.extracts import Ending, Layout, Unreadable, plain
 from cdc_files.content import Content
 from cdc_files.formats import headers
 from cdc_files.formats.blocks import Block, Malformed, block_of, joined
@@ -25,8 +25,10 @@ MAX_ROW_BYTES = 16 << 20
 
 
 class DelimitedReader:
+    omits_nulls = False
+
     def __init__(self, content: Content, layout: Layout) -> None:
-        self._layout, self._text = layout, Text(content, layout.encoding)
+        self._layout, self._text = layout, Text(content, layout.encoding, layout.footer)
         self.ending = Ending()
         head = self._text.head()
         delimiters = [layout.delimiter] if layout.delimiter else [d for d in _DELIMITERS if d.encode() in head.data]
@@ -35,7 +37,12 @@ class DelimitedReader:
         self.may_group_by_points = self._grammar.delimiter == ";"
 
         rows, self._skipped = self._grammar.first_rows(head, layout), 0
-        if not (header := headers.given_names(layout)) and any(map(any, rows)):
+        if header := headers.given_names(layout):
+            self._skipped = headers.given_lines(rows, header)
+            rows = rows[self._skipped :]
+        elif layout.delimiter:
+            _check_delimiter(head, rows, layout)
+        if not header and any(map(any, rows)):
             if (index := headers.find(rows, layout)) is None:
                 raise headers.not_found(layout)
             header, rows = [cell or "" for cell in rows[index]], rows[index + 1 :]
@@ -73,6 +80,7 @@ class DelimitedReader:
         for_arrow = is_bare.copy() if is_bare.all() else is_bare | grammar.plain_lines(lines)
         for_arrow[list(undecodable)] = False
         rows, spans, malformed, end = [], [], [], len(lines)
+        too_wide: set[int] = set()
 
         def take(index: int, fields: Fields | None, after: int) -> int:
             if fields and len(fields) != width and self._has_rows(lines, index + 1, after - 1):
@@ -82,6 +90,7 @@ class DelimitedReader:
                 spans.append((index, after))
             elif fields is None or any(fields):
                 malformed.append(self._malformed(lines, index, after, fields))
+                too_wide.update([lines.first + index] if len(fields or ()) > width else [])
             return after
 
         taken = 0
@@ -100,7 +109,7 @@ class DelimitedReader:
             for index in misfits:
                 take(index, grammar.record(lines, index, width)[0], index + 1)
         if lines.is_last:
-            is_cut = lines.is_cut(row.line + row.raw.count("\n") for row in malformed)
+            is_cut = lines.is_cut(row.line + row.raw.count("\n") for row in malformed if row.line not in too_wide)
             self.ending = Ending(lines.is_terminated, is_cut)
         starts = [lines.first + start for start, _ in spans]
         parts.append(block_of(rows, width, starts, lambda row: lines.text(*spans[row])))
@@ -160,7 +169,8 @@ class DelimitedReader:
             reason = "a quote is not closed, or has text after it; see `quote`"
             fields = [field.strip(f" {quote}") or None for field in raw.split(self._grammar.delimiter)]
         else:
-            reason = NOT_UTF8 if len(fields) == width else f"the row has {len(fields)} fields, and not {width}"
+            count = "1 field" if len(fields) == 1 else f"{len(fields)} fields"
+            reason = NOT_UTF8 if len(fields) == width else f"the row has {count}, and not {width}"
         is_lost = (
             "\r" in raw.replace("\r\n", "").rstrip("\r")
             or self._has_rows(lines, index + 1, after)
@@ -168,6 +178,21 @@ class DelimitedReader:
         )
         possible = () if is_lost else guesses(fields, width, self._key, self._grammar.delimiter)
         return Malformed(lines.first + index, reason, raw, possible)
+
+
+def _check_delimiter(head: Lines, rows: Sequence[Fields], layout: Layout) -> None:
+    """A wrong one would make a single column of all. Only a known name may have another delimiter in it."""
+    filled = [index for index in range(len(rows)) if head.text(index).strip()]
+    is_divided = 2 * sum(len(row) > 1 for row in rows) > len(filled)
+    if not filled or is_divided or layout.key or any(headers.fit(row, layout) for row in rows):
+        return
+    index = layout.header - 1 if type(layout.header) is int and layout.header - 1 in filled else filled[0]
+    if len(rows[index]) > 1:
+        return
+    for other in _DELIMITERS:
+        if len(Grammar(other, layout.quote).record(head, index)[0] or ()) > 1:
+            problem = f"its header is divided by {other!r}, and not by {layout.delimiter!r}"
+            raise Unreadable(problem, "Correct or remove `delimiter`. If that is one name, put it under `columns`.")
 
 
 def _is_key(name: str, layout: Layout) -> bool:

@@ -18,10 +18,10 @@ MAX_SHIFT = 8
 
 
 class FixedWidthReader:
-    may_group_by_points = False
+    may_group_by_points = omits_nulls = False
 
     def __init__(self, content: Content, layout: Layout) -> None:
-        self._layout, self._text, self.ending = layout, Text(content, layout.encoding), Ending()
+        self._layout, self._text, self.ending = layout, Text(content, layout.encoding, layout.footer), Ending()
         widths = layout.widths or ()
         self._spans = list(pairwise(accumulate(widths.values() if isinstance(widths, Mapping) else widths, initial=0)))
         self._length = self._spans[-1][1]
@@ -63,10 +63,13 @@ class FixedWidthReader:
             block_of(rows, len(self._spans), [lines.first + n for n in indexes], lambda n: lines.text(indexes[n])),
         ]
         if lines.is_last:
-            is_cut = lines.is_cut(row.line for row in malformed)
+            is_cut = lines.is_cut(row.line for row in malformed if self._may_be_cut(row))
             # A line of the right length is whole, with or without its end.
             self.ending = Ending(not is_cut, is_cut)
         return joined(parts, malformed, is_last=lines.is_last)
+
+    def _may_be_cut(self, row: Malformed) -> bool:
+        return row.reason == NOT_UTF8 or len(self._units(row.raw)) <= self._length
 
     def _units(self, text: str) -> str | bytes:
         if self._layout.width_unit == "characters":
@@ -92,7 +95,7 @@ class FixedWidthReader:
             return "a column ends inside a character; see `widths`" if is_split else None
         other = {"characters": len(text), "bytes": len(text.encode(self._encoding, "replace"))}
         hint = next((f"; it would fit with `width_unit: {name}`" for name in other if other[name] == self._length), "")
-        return f"the line has {length} {unit}, and not {self._length}{hint}"
+        return f"the line has {length} {unit[:-1] if length == 1 else unit}, and not {self._length}{hint}"
 
     def _shifts(self, text: str) -> Sequence[int]:
         """How far the key may have moved. One that starts the line has not, unless the line is two."""
@@ -112,10 +115,14 @@ def _sliced(texts: pa.Array, start: int, end: int, is_ascii: bool) -> pa.Array:
 def _header(rows: Sequence[headers.Row], given: Sequence[str] | None, layout: Layout) -> int | None:
     """Its index. Where the names are given, a file needs none."""
     first = next((index for index, row in enumerate(rows) if any(row)), None)
-    if first is None or headers.given_names(layout) is not None:
+    if first is None:
         return None
+    if (names := headers.given_names(layout)) is not None:
+        return first if names and headers.given_lines(rows, names) else None
+    if given and type(layout.header) is int:
+        return layout.header - 1  # It need not name anything, as with an HDR record.
     index = headers.find(rows, layout)
-    if given and type(layout.header) is not int:
+    if given:
         found = (n for n in (first, index) if n is not None and _is_header(rows[n], given))
         return next(found, (first if index is None else index) if layout.header else None)
     if index is None:

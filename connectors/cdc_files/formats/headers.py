@@ -1,11 +1,15 @@
 """Finds the header among a file's first rows, and says which column each of its cells names."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from cdc_engine.extracts import Layout, Unreadable, plain
 
 SEARCHED_ROWS = 100
 MAX_COLUMNS = 5000
+_VALUE = re.compile(r"[-+]?\d[-\d.,/:T ]*Z?")
+"""A number, a date or a time."""
 
 Row = Sequence[str | None]
 
@@ -20,6 +24,13 @@ def given_names(layout: Layout) -> Sequence[str] | None:
     if isinstance(layout.header, tuple):
         return layout.header
     return [column.name for column in layout.columns] if layout.header is False else None
+
+
+def given_lines(rows: Sequence[Row], names: Sequence[str]) -> int:
+    """How many rows to pass over in a file that has the given names for a header after all."""
+    index = next((index for index, row in enumerate(rows) if any(row)), None)
+    spelt = [] if index is None else [plain(cell) for cell in rows[index] if cell]
+    return index + 1 if index is not None and spelt == [plain(name) for name in names if name] else 0
 
 
 def fit(row: Row, layout: Layout) -> int:
@@ -46,7 +57,14 @@ def find(rows: Sequence[Row], layout: Layout) -> int | None:
     # A title or a note such as "Exported, 1 May" is far narrower than the table below it.
     usual = sorted(counts)[len(counts) // 2]
     full = (index for index, count in filled.items() if 2 * count > usual or _names_all_but_index(rows[index]))
-    return next(full)
+    first, second = next(full), next(full, None)
+    return second if second and filled[second] >= filled[first] and _is_title(rows[first], rows[second]) else first
+
+
+def _is_title(row: Row, below: Row) -> bool:
+    """A date or a number is hardly a name, unless there are several, as with a column for each year."""
+    own, theirs = (sum(bool(_VALUE.fullmatch(cell or "")) for cell in each) for each in (row, below))
+    return own == 1 and not theirs and not _names_all_but_index(row)
 
 
 def _names_all_but_index(row: Row) -> bool:
@@ -64,10 +82,10 @@ def not_found(layout: Layout) -> Unreadable:
 
 
 def named(header: Row, layout: Layout, rows: Iterable[Row] = ()) -> list[str | None]:
-    """New names are in lower case. A column without one is `column_<n>` if any of `rows` has a value in it."""
+    """New names are in lower case. A column without one is `column_<n>` if `rows` show that it is in use."""
     if len(header) > MAX_COLUMNS:
         raise Unreadable(f"it has over {MAX_COLUMNS:,} columns", "Check `delimiter` and `header`.")
-    used = {index for row in rows if len(row) == len(header) for index, cell in enumerate(row) if cell}
+    used = _in_use(header, layout, [row for row in rows if any(row)])
     cells = [" ".join((cell or (f"column_{n + 1}" if n in used else "")).split()) for n, cell in enumerate(header)]
     known = expected(layout)[::-1]
     exactly, loosely = {name.lower(): name for name in known}, {plain(name): name for name in known}
@@ -83,3 +101,13 @@ def named(header: Row, layout: Layout, rows: Iterable[Row] = ()) -> list[str | N
             raise Unreadable(f"its header has a name{shown} twice, or is not text", "Correct it, or set `header`.")
         names.append(name or None)
     return names
+
+
+def _in_use(header: Row, layout: Layout, rows: Sequence[Row]) -> set[int]:
+    """A stray delimiter pushes a row's last value into a nameless column, and that value may be a hidden one."""
+    counts = Counter(index for row in rows if len(row) == len(header) for index, cell in enumerate(row) if cell)
+    if layout.hidden:
+        declared = set(map(plain, (*layout.hidden, *layout.key, *(column.name for column in layout.columns))))
+        return {index for index in counts if plain(f"column_{index + 1}") in declared}
+    last, known = max((index for index, cell in enumerate(header) if cell), default=-1), expected(layout)
+    return {n for n, count in counts.items() if n < last or 2 * count > len(rows) or f"column_{n + 1}" in known}

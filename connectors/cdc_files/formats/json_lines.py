@@ -40,12 +40,13 @@ _DECODER = json.JSONDecoder(
 
 class JsonLinesReader:
     header_cells: Sequence[str] = ()
-    may_group_by_points = False
+    may_group_by_points, omits_nulls = False, True
 
     def __init__(self, content: Content, layout: Layout) -> None:
-        self._text, self.ending = Text(content, layout.encoding), Ending()
-        is_array = re.match(rb"\s*\[\s*[{\]]", self._text.head().data)
-        self._array = _array(self._text) if is_array else None
+        self._text, self.ending = Text(content, layout.encoding, layout.footer), Ending()
+        whole = Text(content, layout.encoding)
+        is_array = re.match(rb"\s*\[\s*[{\]]", whole.head().data)
+        self._array = _array(whole)[: -layout.footer or None] if is_array else None
         # Any line may bring a new name, so all are read once for those.
         folded: dict[str, str] = {}
         for names in self._spellings():
@@ -155,12 +156,17 @@ def _parsed(line: int, text: str) -> _Row:
 def _reason(error: Exception) -> str:
     match error:
         case json.JSONDecodeError():
-            return f"the line is not valid JSON: {error.msg}"
+            return f"the line is not valid JSON: {_complaint(error)}"
         case UnicodeEncodeError():
             return "an escape stands for half a character"
         case RecursionError():
             return "a value is nested too deeply"
     return str(error)
+
+
+def _complaint(error: json.JSONDecodeError) -> str:
+    """Some lead up to a position."""
+    return error.msg.removesuffix(" at").removesuffix(" starting")
 
 
 def _array(text: Text) -> list[_Row]:
@@ -173,6 +179,6 @@ def _array(text: Text) -> list[_Row]:
     try:
         texts = [as_json(item).encode(errors="backslashreplace").decode() for item in _DECODER.decode(data.decode())]
     except (ValueError, RecursionError) as error:
-        why = error.msg if isinstance(error, json.JSONDecodeError) else _reason(error)
+        why = _complaint(error) if isinstance(error, json.JSONDecodeError) else _reason(error)
         raise Unreadable(f"it is cut off, or is no JSON array of objects ({why})", "Deliver it again.") from None
     return [_parsed(number, item) for number, item in enumerate(texts, 1)]

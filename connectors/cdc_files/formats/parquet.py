@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cdc_engine.buffers import Offsets
-from cdc_engine.extracts import Ending, Layout, Unreadable
+from cdc_engine.extracts import Ending, Layout, Unreadable, plain
 from cdc_files.content import Content
 from cdc_files.formats import headers
 from cdc_files.formats.blocks import Block, as_json
@@ -21,14 +21,17 @@ _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 class ParquetReader:
     header_cells: Sequence[str] = ()
-    may_group_by_points = False
+    may_group_by_points = omits_nulls = False
     ending = Ending()
 
     def __init__(self, content: Content, layout: Layout) -> None:
         with _reading():
             self._file = pa.PythonFile(content.file, "r")
-            names = pq.ParquetFile(self._file).schema_arrow.names
+            file = pq.ParquetFile(self._file)
+            names, self._end = file.schema_arrow.names, file.metadata.num_rows - layout.footer
         self.names: Sequence[str | None] = headers.named(names, layout)
+        declared = {plain(column.name) for column in layout.columns}
+        self._is_declared = [plain(name) in declared for name in names]
 
     def blocks(self) -> Iterator[Block]:
         first = 1
@@ -37,12 +40,16 @@ class ParquetReader:
             file = pq.ParquetFile(self._file, page_checksum_verification=True)
             for batch in file.iter_batches(BLOCK_CELLS // max(len(self.names), 1) + 1):
                 batch.validate(full=True)
-                yield _block(batch, first)
+                yield _block(batch.slice(0, max(self._end + 1 - first, 0)), first, self._is_declared)
                 first += batch.num_rows
 
 
-def _block(batch: pa.RecordBatch, first: int) -> Block:
-    cells = [_text(column) for column in batch.columns]
+def _block(batch: pa.RecordBatch, first: int, is_declared: Sequence[bool]) -> Block:
+    # By the declaration and not by the bytes, so that a value reads the same in every file.
+    cells = [
+        _hex(column) if _is_binary(column.type) and not is_declared[n] else _text(column)
+        for n, column in enumerate(batch.columns)
+    ]
 
     def originals(rows: Offsets) -> pa.Array:
         return pc.binary_join_element_wise(*(cell.take(rows) for cell in cells), "\t", null_handling="replace")
@@ -53,6 +60,15 @@ def _block(batch: pa.RecordBatch, first: int) -> Block:
         if pa.types.is_floating(type_) or pa.types.is_decimal(type_)
     }
     return Block(cells, first + np.arange(batch.num_rows), originals, numbers=numbers)
+
+
+def _is_binary(type_: pa.DataType) -> bool:
+    type_ = type_.value_type if pa.types.is_dictionary(type_) else type_
+    return type_ in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(type_)
+
+
+def _hex(values: pa.Array) -> pa.Array:
+    return pa.array([None if value is None else value.hex() for value in values.to_pylist()], pa.string())
 
 
 def _text(values: pa.Array) -> pa.Array:
@@ -67,7 +83,8 @@ def _text(values: pa.Array) -> pa.Array:
     try:
         texts = values.cast(pa.string())
     except pa.ArrowInvalid:
-        raise Unreadable("it has a column of bytes that are not text", "Deliver it without that column.") from None
+        remedy = "Take it out of `columns`, and it is staged as hexadecimal."
+        raise Unreadable("it has a declared column of bytes that are not text", remedy) from None
     if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):
         whole = pc.ends_with(texts, "." + "0" * _DIGITS[values.type.unit])
         return pc.if_else(whole, pc.utf8_slice_codeunits(texts, 0, -1 - _DIGITS[values.type.unit]), texts)

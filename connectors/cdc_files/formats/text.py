@@ -70,9 +70,9 @@ class Lines:
 
 
 class Text:
-    def __init__(self, content: Content, encoding: str | None) -> None:
+    def __init__(self, content: Content, encoding: str | None, footer: int = 0) -> None:
         start = content.read(0, 1 << 16)
-        self._content = content
+        self._content, self._footer = content, footer
         self.encoding = encodings.by_start(start[:4096], encoding)
         """Until there is a byte outside ASCII, it may be unknown."""
         self._ends_in_returns = _ends_in_returns(start.decode(self.encoding or "latin-1", "replace"))
@@ -82,8 +82,8 @@ class Text:
 
     def blocks(self, size: int | None = None, after: int = 0) -> Iterator[Lines]:
         """Without the first `after` lines."""
-        number = 1
-        for data, is_last in self._whole_lines(size or BLOCK_BYTES):
+        number, pieces = 1, self._whole_lines(size or BLOCK_BYTES)
+        for data, is_last in _without_last(self._footer, pieces) if self._footer else pieces:
             if not data.isascii():
                 # Files that were joined bring their marks with them.
                 data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
@@ -131,6 +131,23 @@ class Text:
         """Up to a line end, so that no character is cut."""
         more = self._content.read(offset + _SAMPLE_BYTES, 1 << 16)
         return self._content.read(offset, _SAMPLE_BYTES) + more.partition(b"\n")[0]
+
+
+def _without_last(count: int, pieces: Iterable[tuple[bytes, bool]]) -> Iterator[tuple[bytes, bool]]:
+    """Blank lines do not count."""
+    held = b""
+    for piece, is_last in pieces:
+        data = held + piece
+        end = len(data)
+        # One more is held back, so that the last block has the last row.
+        for _ in range(min(count + (not is_last), end)):
+            end = data.rfind(b"\n", 0, len(data[:end].rstrip())) + 1
+        kept, held = data[:end], data[end:]
+        if is_last:
+            # That the file has no last line end may still show that it was cut.
+            yield kept if held.endswith(b"\n") else kept.rstrip(b"\r\n"), True
+        elif kept:
+            yield kept, False
 
 
 def _ends_in_returns(start: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -26,7 +27,7 @@ class _Error(str):
 
 
 class WorkbookReader:
-    may_group_by_points = True
+    may_group_by_points, omits_nulls = True, False
     ending = Ending()
 
     def __init__(self, content: Content, layout: Layout) -> None:
@@ -38,8 +39,10 @@ class WorkbookReader:
         except (CalamineError, *DAMAGE) as error:
             detail = "" if layout.is_secret else f" ({error})"
             raise Unreadable(f"it is cut off, or is no workbook that can be read{detail}", "Save it again.") from None
-        rows, self._skipped = self._head(self._sheet), 0
+        self._end = _end(self._sheet, layout.footer)
+        rows, self._skipped = self._head(self._sheet)[: self._end], 0
         if header := headers.given_names(layout):
+            self._skipped = headers.given_lines(rows, header)
             start = (self._sheet.start or (0, 0))[1]
             header = [*[""] * start, *header, *[""] * (len(rows[0]) - start - len(header) if rows else 0)]
         elif any(map(any, rows)):
@@ -50,7 +53,7 @@ class WorkbookReader:
         self.names: Sequence[str | None] = headers.named(self.header_cells, layout, rows[self._skipped :])
 
     def blocks(self) -> Iterator[Block]:
-        rows = islice(enumerate(_rows(self._sheet), 1), self._skipped, None)
+        rows = islice(enumerate(_rows(self._sheet), 1), self._skipped, self._end)
         while self.names and (some := list(islice(rows, BLOCK_CELLS // len(self.names) + 1))):
             yield self._block(some)
 
@@ -67,7 +70,7 @@ class WorkbookReader:
                 rows.append(row)
                 lines.append(line)
         block = block_of(rows, len(self.names), lines, lambda row: _joined(rows[row]), malformed, has_numbers=True)
-        return replace(block, is_last=numbered[-1][0] > self._sheet.end[0])
+        return replace(block, is_last=numbered[-1][0] == self._end)
 
     def _head(self, sheet: Any) -> list[list[str | None]]:
         header = self._layout.header
@@ -115,6 +118,14 @@ def _check_size(content: Content) -> None:
                     columns = max(columns, sum((letter - 64) * 26**n for n, letter in enumerate(letters[::-1])))
         if rows * columns > MAX_CELLS or columns > 1 << 14:
             raise Unreadable(f"a sheet spans over {MAX_CELLS:,} cells", "Clear its stray cells, or deliver it as CSV.")
+
+
+def _end(sheet: Any, footer: int) -> int:
+    """The number of the last row above the footer."""
+    if not footer:
+        return sheet.end[0] + 1 if sheet.end else 0
+    last = deque((number for number, row in enumerate(_rows(sheet), 1) if any(row)), footer + 1)
+    return last[0] if len(last) > footer else 0
 
 
 def _rows(sheet: Any) -> Iterator[list[str | None]]:

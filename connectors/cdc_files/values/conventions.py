@@ -1,6 +1,7 @@
 """Settles, for one file, whether 1,234 is over a thousand, and whether 01/02/2024 is in February.
 
-Only the file's own values count: those that can be read in just one way decide for those that can be read in two.
+The values that can be read in just one way decide for those that can be read in two. Where there are none, the
+table's other files do.
 """
 
 import operator
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from cdc_engine.buffers import Mask
 from cdc_engine.changes import Column
-from cdc_engine.extracts import Layout, Unreadable
+from cdc_engine.extracts import Ambiguous, Habits, Layout
 from cdc_files.formats.blocks import Block, Reader
 from cdc_files.values import as_mask, bytes_of, numbers, times
 
@@ -58,8 +59,10 @@ class _Tally(NamedTuple):
 class _Question:
     """Which of two readings the file follows."""
 
-    def __init__(self, reader: Reader, tally: Callable[[Block], _Tally], doubt: str, remedy: str) -> None:
-        self._reader, self._count, self._doubt, self._remedy = reader, tally, doubt, remedy
+    def __init__(
+        self, reader: Reader, tally: Callable[[Block], _Tally], habit: bool | None, doubt: str, remedy: str
+    ) -> None:
+        self._reader, self._count, self._habit, self._doubt, self._remedy = reader, tally, habit, doubt, remedy
         self._tally, self._is_settled = _Tally(), False
         self._counted: Block | None = None
 
@@ -68,11 +71,19 @@ class _Question:
             tally = self._tally.plus(self._count(block))
             if tally.example and not tally.is_enough:
                 tally = self._survey(tally.example)
+            if tally.doubtful and not any(tally[:2]) and self._habit is not None:
+                tally = _Tally(int(self._habit), int(not self._habit), example=tally.example)
             if tally.example and not tally.is_clear:
-                raise Unreadable(f"{tally.example} may have {self._doubt}", self._remedy)
+                raise Ambiguous(f"{tally.example} may have {self._doubt}", self._remedy)
             self._tally, self._counted = tally, block
             self._is_settled = bool(tally.example) or max(tally[:2]) >= _CLEAR * max(min(tally[:2]), 1)
         return self._tally.for_usual >= self._tally.for_other
+
+    @property
+    def answer(self) -> bool | None:
+        """Whether it is the usual one, if the blocks so far have shown that clearly."""
+        usual, other = self._tally[:2]
+        return usual > other if max(usual, other) >= max(_CLEAR * min(usual, other), 1) else None
 
     def _survey(self, example: str) -> _Tally:
         """From the start, and as far as it takes."""
@@ -89,15 +100,21 @@ class Conventions:
         self._point = _Question(
             reader,
             lambda block: self._tally(block, self._weigh_numbers),
+            layout.habits.has_decimal_point,
             "a decimal mark or a thousands one",
             'Set `decimal` to "." or ",".',
         )
         self._day_first = _Question(
             reader,
             lambda block: self._tally(block, _weigh_dates),
+            layout.habits.is_day_first,
             "the day first or the month",
             'Set `date_format` to "%d/%m/%Y", "%m/%d/%Y" or the like.',
         )
+
+    @property
+    def habits(self) -> Habits:
+        return Habits(self._point.answer, self._day_first.answer)
 
     def decimal_mark(self, block: Block) -> str:
         return self._layout.decimal or ("." if self._point.is_usual(block) else ",")
@@ -140,10 +157,14 @@ class Conventions:
 def _weigh_dates(column: Column, texts: pa.Array) -> _Evidence | None:
     if column.type not in times.TYPES:
         return None
-    firsts, marks, seconds = pc.extract_regex(pc.utf8_trim_whitespace(texts), times.EITHER_WAY).flatten()
-    first, second = (part.cast(pa.int64()).fill_null(0).to_numpy() for part in (firsts, seconds))
+    firsts, marks, seconds, years = pc.extract_regex(pc.utf8_trim_whitespace(texts), times.EITHER_WAY).flatten()
+    first, second, year = (part.cast(pa.int64()).fill_null(0).to_numpy() for part in (firsts, seconds, years))
     low, high = np.minimum(first, second), np.maximum(first, second)
     is_date = (low > 0) & (low <= 12) & (high <= 31)
+    # A day that its month does not have is a mistake, and shows nothing.
+    late = np.flatnonzero(is_date & (high > 28))
+    months = ((year[late] - 1970) * 12 + low[late] - 1).astype("datetime64[M]")
+    is_date[late] = (months.astype("datetime64[D]") + (high[late] - 1)).astype(months.dtype) == months
     is_open = is_date & (high <= 12) & (low != high)
     # With points between them, the day comes first wherever dates are written so.
     has_points = as_mask(pc.equal(marks, "."))

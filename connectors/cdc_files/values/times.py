@@ -14,7 +14,7 @@ from cdc_engine.time_formats import expression
 from cdc_files.values import as_mask, zones
 
 TYPES = {"DATE": pa.date32(), "TIMESTAMP": zones.LOCAL, "TIMESTAMPTZ": zones.INSTANT}
-EITHER_WAY = r"^(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)[-/.]\d{4}(?:\D|$)"
+EITHER_WAY = r"^(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)[-/.](?P<year>\d{4})(?:\D|$)"
 
 _CLOCK = r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:[.,](?P<f>\d+))?)?[ \x{202f}]?(?P<p>[ap]m)?"
 _TIME = rf"(?:(?:t|,? +){_CLOCK} ?(?P<z>z|utc|[+-]\d\d(?::?\d\d)?)?)?"

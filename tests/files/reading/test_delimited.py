@@ -199,3 +199,75 @@ def test_flags_and_a_delete_needs_only_its_key(read):
     found = read("op,id,n\nU,1,5\nd,2,junk\nx,3,7\n,4,8\n", op_column="op", ops=ops, types={"n": "INTEGER"})
     assert (found.rows, found.deletes) == ([("1", 5), ("2", None)], [False, True])
     assert (found.rejected, found.keys) == ([4, 5], {"3", "4"})
+
+
+@pytest.mark.parametrize("hidden", [(), ("ssn",)])
+def test_a_stray_delimiter_makes_no_column(read, hidden):
+    found = read("id,name,ssn,\n1,Ann,111,\n2,Smith, John,222\n", hidden=hidden)
+    assert (found.rows, found.rejected) == ([("1", "Ann", "111")], [3])
+
+
+def test_where_anything_is_hidden_a_nameless_column_must_be_declared(read):
+    content = ",id,ssn\n0,1,111\n"
+    assert read(content, hidden=("ssn",)).rejected == [2]
+    assert read(content, hidden=("ssn", "column_1")).rows == [("0", "1", "111")]
+
+
+def test_a_last_line_with_too_many_fields_is_not_cut(read):
+    assert read("id,name\n1,Ash\n2,Yew,z").ending == Ending(is_terminated=False)
+
+
+def test_a_header_is_passed_over_although_the_names_are_given(read):
+    found = read("ID,Name\n1,Ash\n2,Elm\n", header=("id", "name"))
+    assert (found.rows, found.rejects) == (TREES, [])
+
+
+@pytest.mark.parametrize("content", ["id,n\n1,a;b\n", '"id","n"\n"1","a"\n'])
+def test_a_wrong_delimiter_does_not_make_one_column(read, content):
+    with pytest.raises(Unreadable, match="divided by ',', and not by ';'"):
+        read(content, key="", delimiter=";")
+    assert read("name\nSmith, John\n", key="", delimiter=";").rows == [("Smith, John",)]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("Report,2024-01-01\nid,n\n1,a\n", ["id", "n"]),
+        ("region,2024\nnorth,5\nsouth,none\n", ["region", "2024"]),
+        ("region,2023,2024\nnorth,low,high\n", ["region", "2023", "2024"]),
+    ],
+)
+def test_a_date_or_a_number_is_hardly_a_name(read, content, names):
+    assert read(content, key="").names == names
+
+
+@pytest.mark.parametrize(
+    ("last", "rejected"), [("Total,4", [4]), ("Grand Total,4.0", [4]), ('Total,"4,00"', [4]), ("Total,5", [])]
+)
+def test_a_full_line_of_totals_must_add_up(read, last, rejected):
+    assert read(f"id,n\na,1\nb,3\n{last}\n").rejected == rejected
+
+
+@pytest.mark.parametrize("key", ["id", ""])
+@pytest.mark.parametrize(
+    "content",
+    ["id,n\n--,-\n1,Ash\n2,Elm\n\n(2 rows affected)\n", " id | n\n----+-----\n  1 | Ash\n  2 | Elm\n(2 rows)"],
+)
+def test_the_output_of_sql_shells(read, content, key):
+    found = read(content, key=key)
+    assert (found.rows, len(found.rejects), found.without_key, found.ending) == (TREES, 2, None, Ending())
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\r\n\n"])
+def test_a_footer_is_passed_over(read, end):
+    found = read(f"id,name\n1,Ash\n2,Elm\n\nTRL,2\nEOF{end}", footer=2)
+    assert (found.rows, found.rejects, found.ending) == (TREES, [], Ending(bool(end)))
+
+
+def test_one_field(read):
+    assert read("id,v\n1\n").rejects == [(2, "the row has 1 field, and not 2", "1")]
+
+
+def test_an_impossible_date_settles_nothing(read):
+    with pytest.raises(Unreadable, match="the day first or the month"):
+        read("id,d\n1,01/02/2024\n2,03/04/2024\n3,31/02/2024\n", types={"d": "DATE"})

@@ -42,6 +42,12 @@ def test_header_forms(read, top, options):
     assert (found.names, found.rows, found.rejects) == (list(WIDTHS), ROWS, [])
 
 
+def test_a_project_can_pass_over_both_records(landing):
+    landing.project(widths=WIDTHS, header=1, footer=1)
+    landing.load(1, f"HDR20240101\n{BY['characters']}TRL2\n")
+    assert (landing.rows(), landing.rejects()) == (sorted(ROWS), [])
+
+
 def test_a_header_may_be_cut_to_its_widths(read):
     assert read("ARTNAME\n  1 Ash\n", widths={"article": 3, "name": 4}, key="article").rows == [("1", "Ash")]
 
@@ -60,3 +66,9 @@ def test_a_key_that_may_have_moved(read):
 def test_only_a_short_last_line_is_cut(read):
     assert read("  1Ash   7", widths=WIDTHS).ending == Ending()
     assert read("  1Ash   7\n  2El", widths=WIDTHS).ending == Ending(False, True)
+
+
+@pytest.mark.parametrize("top", ["HDR20240101\n", "HDR\n", "HDR2024010\n", " " * 10 + "HDR\n"])
+def test_header_and_trailer_records(read, top):
+    found = read(top + BY["characters"] + "TRL0000002\n", widths=WIDTHS, header=1, footer=1)
+    assert (found.names, found.rows, found.rejects) == (list(WIDTHS), ROWS, [])

@@ -61,3 +61,12 @@ def test_it_is_told_by_its_content(read, content, encoding):
 def test_an_array_that_is_cut(read):
     with pytest.raises(Unreadable, match="cut off"):
         read('[{"id":1},\n{"id":2}')
+
+
+@pytest.mark.parametrize("content", ['{"id":1}\n{"rows":1}\n', '[{"id":1},{"id":9}]'])
+def test_a_footer(read, content):
+    assert read(content, footer=1).rows == [("1",)]
+
+
+def test_a_reason_does_not_trail_off(read):
+    assert read('{"id":1}\n{"id":"2\n').rejects[0][1] == "the line is not valid JSON: Unterminated string"

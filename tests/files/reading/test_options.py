@@ -1,5 +1,6 @@
 import pytest
 
+from cdc_engine import Pipeline
 from cdc_engine.config.files import FileOptions
 from cdc_engine.errors import ConfigError
 
@@ -32,6 +33,10 @@ from cdc_engine.errors import ConfigError
         ({"date_format": "DD/MM/YYYY"}, "a year, a month and a day"),
         ({"date_format": "%Y-%j"}, "and no other"),
         ({"date_format": "%d/%m/%Y %I:%M"}, "%I and %p together"),
+        ({"date_format": {"v": "%d/%m/%Y"}}, "hold for all columns"),
+        ({"sheet": 0}, "number from 1"),
+        ({"skip_rows": 2}, r"[\s\S]*`header: 3`"),
+        ({"skipfooter": 2}, r"[\s\S]*`footer: 1`"),
         ({"dated": "t_%m%d"}, "its date as a format"),
         ({"dated": "t_%Y%Y"}, "at most once"),
     ],
@@ -58,4 +63,28 @@ def test_spellings():
 
 @pytest.mark.parametrize("ops", [{"delete": ["X", "Z"], "insert": "N"}, {"X": "delete", "Z": "delete", "N": "insert"}])
 def test_flags_either_way_round(ops):
-    assert FileOptions(mode="delta", op_column="op", ops=ops).deleting_flags == {"x": True, "z": True, "n": False}
+    assert FileOptions(mode="delta", op_column="op", ops=ops).deleting_flags == {
+        **dict.fromkeys(["n", "u", "update", "m", "modify", "upsert"], False),
+        **dict.fromkeys("xz", True),
+    }
+
+
+def test_a_bare_null_is_the_word(landing):
+    landing.project(null_values="WORD")
+    (config := landing.folder / "cdc.yaml").write_text(config.read_text().replace("WORD", "NULL"))
+    landing.pipeline = Pipeline.from_file(landing.folder)
+    landing.load(1, "id,v\n1,NULL\n")
+    assert landing.rows() == [("1", None)]
+
+
+def test_a_blank_flag_and_the_default_ones_of_other_ops(landing):
+    landing.project(mode="delta", op_column="op", ops={"update": "", "delete": "C"})
+    landing.load(1, "id,v,op\n1,a,I\n2,a,\n3,a,A\n")
+    landing.load(2, "id,v,op\n1,b,\n2,,C\n3,,D\n")
+    assert (landing.rows(), len(landing.rejects())) == ([("1", "b"), ("3", "a")], 1)
+
+
+def test_an_archive_that_is_the_folder_is_a_fault_of_the_project(landing):
+    landing.project(archive="./landing/")
+    done = landing.cdc("run", "--once")
+    assert (done.returncode, "is its `path`" in done.stderr) == (2, True)

@@ -66,7 +66,16 @@ def test_files_that_cannot_be_read(read):
     with pytest.raises(Unreadable, match="cut off"):
         read(parquet([1])[:-5])
     with pytest.raises(Unreadable, match="bytes that are not text"):
-        read(parquet([b"\xff"]))
+        read(parquet([b"\xff"]), types={"v": "VARCHAR"})
+
+
+def test_bytes_are_hexadecimal_unless_declared(read):
+    assert read(parquet([b"\xff\x00", b"a", None])).rows == [("0", "ff00"), ("1", "61"), ("2", None)]
+    assert read(parquet([b"a"]), types={"v": "VARCHAR"}).rows == [("0", "a")]
+
+
+def test_a_footer(read):
+    assert read(parquet(["a", "b"]), footer=1).rows == [("0", "a")]
 
 
 def test_text_that_starts_like_parquet(read):

@@ -182,11 +182,11 @@ def test_a_plain_timestamp_is_on_the_projects_clocks(cast):
     ],
 )
 def test_a_secret_is_not_quoted_in_a_reject(read, name, content):
-    found = read(content, name, types={"n": "INTEGER"}, op_column="op", ops={"u": False}, is_secret=True)
+    found = read(content, name, types={"n": "INTEGER"}, op_column="op", ops={"u": False}, hidden=("n",))
     assert len(found.rejects) == 4
     assert "SECRET" not in str(found.rejects)
 
 
 def test_a_secret_is_not_quoted_in_a_message(cast):
     with pytest.raises(Unreadable, match="a value in column v on line 2"):
-        cast("DATE", ["01/02/1984"], is_secret=True)
+        cast("DATE", ["01/02/1984"], hidden=("n",))

@@ -114,3 +114,8 @@ def test_a_workbook_that_is_cut_off(read):
 
 def test_an_xls_that_is_really_text(read):
     assert read("id\tname\n1\tAsh\n2\tElm\n", "t.xls").rows == ROWS
+
+
+def test_a_footer_and_a_header_that_was_given_too(read):
+    found = read(workbook([*TREES, [], ["End", 2]]), footer=1, header=("ID", "Name"))
+    assert (found.rows, found.rejects) == (ROWS, [])
