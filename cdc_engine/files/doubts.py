@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from cdc_engine.errors import SourceError
 from cdc_engine.extracts import Ending
-from cdc_engine.files.incoming import LINE, Incoming
+from cdc_engine.files.incoming import Incoming
 from cdc_engine.files.records import FileRecord
 from cdc_engine.sql import moment
 from cdc_engine.warehouse.adapter import Session
@@ -14,7 +14,8 @@ FEW_ROWS = 10
 """So few are never a mass delete, nor a file that is mostly rejects."""
 MAX_AHEAD = 366 * 86_400_000_000
 """A file dated further ahead, as by a slip of the hand, would outrank every real one."""
-_AGAIN = "Deliver it again in full"
+AGAIN = "Deliver it again in full"
+KEEP_BOTH = "To keep both, put the time in their names and `%H%M` in `dated`, or leave `dated` out"
 
 
 class Doubtful(SourceError):
@@ -37,7 +38,7 @@ def of_columns(columns: Collection[str], previous: FileRecord | None, never_seen
 
 def of_rejects(session: Session, incoming: Incoming, ending: Ending) -> None:
     if ending.is_cut:
-        raise Doubtful("it is cut off in the middle of its last line", _AGAIN)
+        raise Doubtful("it is cut off in the middle of its last line", f"{AGAIN}, set `footer` if that is a trailer")
     if incoming.rejected > max(FEW_ROWS, incoming.read // 2):
         problem = (
             f"{incoming.rejected:,} of its {incoming.read:,} rows are rejected, as {incoming.first_reject(session)}"
@@ -47,11 +48,10 @@ def of_rejects(session: Session, incoming: Incoming, ending: Ending) -> None:
 
 def of_deletes(deleted: int, among: int, share: float) -> None:
     if deleted > max(FEW_ROWS, among * share):
-        raise Doubtful(f"it would delete {deleted:,} of {among:,} rows, which is over `max_deleted`", _AGAIN)
+        raise Doubtful(f"it would delete {deleted:,} of {among:,} rows, which is over `max_deleted`", AGAIN)
 
 
-def of_ending(session: Session, changes: str, incoming: Incoming, deleted: int, *, is_full: bool) -> None:
-    """For a file that has no last line end, where the one before had. A cut may have left its last row well formed."""
-    last = f"SELECT 1 FROM {changes} WHERE {LINE} = {incoming.last_line} AND {'_existed' if is_full else 'TRUE'}"
-    if deleted or session.rows(last):
-        raise Doubtful("it may be cut off: its last line has no line end, unlike that of the file before", _AGAIN)
+def of_second_part(undone: int, first: FileRecord, share: float) -> None:
+    if undone > max(FEW_ROWS, first.rows * share):
+        problem = f"it would replace {first.name}, which has the same date, and undo {undone:,} of its rows"
+        raise Doubtful(problem, KEEP_BOTH)

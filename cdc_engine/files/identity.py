@@ -17,10 +17,14 @@ def placed(register: Register, options: Table, record: FileRecord, *, accept: bo
     twins = [other for other in settled if (other.dated, other.digest) == (record.dated, record.digest)]
     standing = next((twin for twin in reversed(twins) if twin.state == "loaded"), None)
     is_same, is_full = earlier in twins, options.mode == "full"
+    if earlier and is_same and earlier.state == "loaded" and not earlier.archived_as:
+        standing = earlier  # The same content may have been loaded under several names.
     new = replace(record, valid_from=record.dated, accepts_doubts=accept)
-    is_overtaken = standing and is_full and not options.dated and standing != register.loaded[-1]
+    # Only appending rows that have a key comes to the same however often it is done.
+    may_matter = not (options.mode == "append" and options.key)
+    is_overtaken = standing and may_matter and not options.dated and standing != register.loaded[-1]
     # Old content is new again under a name that had other content in between, since a table can change back.
-    is_overwritten = earlier and not is_same and (options.dated or is_full)
+    is_overwritten = earlier and not is_same and (options.dated or options.mode != "append")
     if is_overwritten and (is_overtaken or not standing):
         return new
     can_be_restated = not options.valid_time or (is_full and not is_overtaken)
@@ -39,6 +43,16 @@ def placed(register: Register, options: Table, record: FileRecord, *, accept: bo
         return repeat
     remedy = f"If it is true again, run `cdc accept {record.name}`."
     return replace(repeat, problem=f"it repeats {original.name}, which a later file has superseded", remedy=remedy)
+
+
+def corrected(register: Register, options: Table, record: FileRecord, read: int) -> FileRecord:
+    """An undated file whose rejects were mended in place keeps its time, or it would undo the files that followed."""
+    if record.valid_from is not None or options.valid_time:
+        return record
+    earlier = next((other for other in reversed(register.loaded) if other.name == record.name), None)
+    if earlier and earlier.rejected and earlier.read == read and earlier != register.loaded[-1]:
+        return replace(record, valid_from=earlier.valid_from)
+    return record
 
 
 def redated(register: Register, options: Table, record: FileRecord) -> list[FileRecord]:

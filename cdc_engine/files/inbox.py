@@ -9,8 +9,9 @@ from typing import Any
 
 import structlog
 
+from cdc_engine.changes import Column
 from cdc_engine.extracts import Chunk, Extract, Folder, Listed, StillWritten, Unreadable, plain
-from cdc_engine.files import doubts, identity, names
+from cdc_engine.files import doubts, identity, names, records
 from cdc_engine.files.doubts import Doubtful
 from cdc_engine.files.incoming import Incoming, spool
 from cdc_engine.files.load import BeforeTheKey, Load, Loaded
@@ -110,29 +111,36 @@ class Inbox:
     def follow_settings(self) -> None:
         """Edited options reach the files in the folder as they are met. This is for those in the archive.
 
-        The latest full file gives the present rows. And a file left at the time of its load would outrank later dates.
+        Some give the present rows. And a file left at the time of its load would outrank later dates.
         """
-        latest = self.register.loaded[-1:] if self._options.mode == "full" else []
+        present = self._readable_again(everything=False)
         for record in [r for r in self.register.loaded if r.archived_as and r.settings != self.table.settings]:
             with suppress(Unreadable):
                 date = self.table.names.date_of(record.name)
                 if date is not None and date != record.dated:
                     self._read_again(record, replace(record, dated=date, valid_from=date), apply=True)
-            if record in latest and record in self.register.loaded:
-                with suppress(Unreadable):
+            if record in present and record in self.register.loaded:
+                try:
                     self._read_again(record, record, apply=True)
+                except Unreadable as fault:
+                    about = {"table": record.target, "file": record.archived_as, "because": fault.problem}
+                    log.warning(f"archived file cannot be read with the edited options. {fault.remedy}", **about)
 
     def compare(self, *, everything: bool, apply: bool) -> Difference | None:
         """Read loaded files again, as far as they are still to be had unchanged. None if none is."""
-        is_full = self._options.mode == "full"
-        loaded = [record for record in self.register.loaded if record.mode == self._options.mode]
-        if self._options.valid_time:
-            loaded = loaded[-1:] if is_full else []
-        chosen = loaded[-1:] if is_full and not everything else loaded
+        chosen = self._readable_again(everything=everything)
         if not (found := [each for record in chosen if (each := self._read_again(record, record, apply=apply))]):
             return None
         missing, extra, changed, rows = zip(*found, strict=True)
         return Difference(sum(missing), sum(extra), sum(changed), [row for some in rows for row in some][:MAX_NAMED])
+
+    def _readable_again(self, *, everything: bool) -> list[FileRecord]:
+        """Without `everything`, those that the present rows come from."""
+        is_full = self._options.mode == "full"
+        loaded = [record for record in self.register.loaded if record.mode == self._options.mode]
+        if self._options.valid_time:
+            loaded = loaded[-1:] if is_full else []
+        return loaded[-1:] if is_full and not everything else loaded
 
     def _of_their_time(self, record: FileRecord, fault: Exception) -> list[FileRecord]:
         """The loads of this content that stand although it does not fit a new key or mode, which is for later files."""
@@ -165,9 +173,11 @@ class Inbox:
         if not extract.columns and not record.accepts_doubts:
             raise Doubtful("it is empty", "Deliver it again")
         shape = self._shape(opened)
+        self._refuse_renamed(opened)
         with closing(self._watched(self.table.target, extract.chunks())) as chunks:
             incoming = spool(session, shape, self._options.mode, chunks)
         extract.confirm()
+        record = identity.corrected(self.register, self._options, record, incoming.read)
         record = self._with_columns(opened, shape, incoming, record)
         withdrawn = identity.redated(self.register, self._options, record)
         with suppress(_Undo), self._write_lock, session.transaction():
@@ -180,6 +190,7 @@ class Inbox:
             changed = [loaded.record, *identity.superseded(self.register, self._options, loaded.record, withdrawn)]
             self.register.write(session, changed, void=before)
         if apply and is_news:
+            self._warn_of_place(loaded.record)
             self.register.remember(changed)
             _report(loaded, time.monotonic() - started)
         return loaded
@@ -190,17 +201,54 @@ class Inbox:
         with suppress(Unreadable):
             if not self.table.undelivered((shape := self.table.shape(staged, columns)).raw.columns):
                 return shape
+        own = {plain(column.name) for column in columns}
+        columns += tuple(column for column in self._newest_columns(staged) if plain(column.name) not in own)
+        return self.table.shape(staged, columns)
+
+    def _newest_columns(self, staged: StagedTable | None) -> tuple[Column, ...]:
         if self._newest:
             with suppress(Unreadable, StillWritten), self._folder.open(self._newest, self.table.layout(staged)) as last:
-                own = {plain(column.name) for column in columns}
-                columns += tuple(column for column in last.columns if plain(column.name) not in own)
-        return self.table.shape(staged, columns)
+                return last.columns
+        return ()
+
+    def _refuse_renamed(self, opened: _Open) -> None:
+        """A new column may be a hidden one under another name, which no `cdc accept` may stage in clear."""
+        own = {plain(column.name): column.name for column in opened.extract.columns}
+        if not (gone := ", ".join(name for name in self.table.hidden if plain(name) not in own)):
+            return
+        seen = {name for record in self.register for name in record.columns}
+        seen = seen or {column.name for column in self._newest_columns(opened.staged)}
+        known = set(map(plain, (*seen, *self.table.hidden)))
+        if new := ", ".join(name for loose, name in own.items() if loose not in known):
+            raise Unreadable(
+                f"it lacks {gone}, which is excluded or hashed, and has the new column {new}",
+                f"Name the new column in that option too. Or remove {gone} from it: that stages the new one in clear, "
+                "and the old one too from files that are read again.",
+            )
+
+    def _warn_of_place(self, record: FileRecord) -> None:
+        """A file may not stand where it was meant to. Call this before the register learns of its load."""
+        other = self.register.as_of(record.valid_from)
+        if not other or other.name == record.name or other.digest == record.digest:
+            return
+        logged = log.bind(table=record.target, file=record.name)
+        if other.valid_from == record.valid_from and record.mode != "full":
+            logged.warning(f"file replaces {other.name}, which has the same date. {doubts.KEEP_BOTH}")
+        is_newest = not self._options.dated and other == self.register.loaded[-1]
+        if is_newest and names.in_name_order(record.name) < names.in_name_order(other.name):
+            logged.warning(
+                f"file sorts before {other.name}, but is loaded as the newest. Set `dated` to place it by name"
+            )
 
     def _with_columns(self, opened: _Open, shape: Shape, incoming: Incoming, record: FileRecord) -> FileRecord:
         columns, previous = tuple(c.name for c in opened.extract.columns), self.register.as_of(record.valid_from)
         if previous and not opened.session.rows(f"SELECT 1 FROM {incoming.rows} WHERE _exists LIMIT 1"):
             # A delete needs only its key, and in JSON it names nothing else.
-            return replace(record, columns=previous.columns)
+            return replace(record, columns=previous.columns, optional=previous.optional)
+        if opened.extract.omits_nulls:
+            optional = incoming.with_nulls.union(previous.optional if previous else ())
+            record = replace(record, optional=tuple(sorted(optional)))
+            columns += tuple(name for name in record.optional if name not in columns)
         # The same content lacks nothing, even if edited options now read it otherwise.
         previous = None if previous and previous.digest == record.digest else previous
         if not record.accepts_doubts:
@@ -220,7 +268,8 @@ class Inbox:
         """With a session of its own, so that its temporary tables go whatever happens."""
         with closing(self._warehouse.session()) as session:
             staged = next((table for table in tables.load(session) if table.target == self.table.target), None)
-            with self._folder.open(file, self.table.layout(staged)) as extract:
+            layout = self.table.layout(staged, records.habits(self.register, file.name))
+            with self._folder.open(file, layout) as extract:
                 yield _Open(session, staged, extract)
 
 

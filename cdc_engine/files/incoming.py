@@ -1,6 +1,6 @@
 """A file's rows and rejects in temporary tables, where they wait to be compared and committed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,8 @@ class Incoming:
     last_line: int
     is_ascending: bool
     """Whether the keys rise from row to row, so that none comes twice."""
+    with_nulls: set[str]
+    """The file's columns that are NULL in a row other than a delete."""
 
     def first_reject(self, session: Session) -> str | None:
         query = f"SELECT line, reason FROM {self.rejects} ORDER BY line LIMIT 1"
@@ -47,7 +49,9 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
     read = rejected = last_line = 0
     waiting: pa.Table | None = None
     without_key, is_ascending, last_key = list[int](), bool(schema.key), None
+    with_nulls: set[str] = set()
     for chunk in chunks:
+        with_nulls.update(_with_nulls(chunk))
         read += len(chunk.lines) + chunk.rejects.num_rows
         rejected += chunk.rejects.num_rows
         last_line = max(last_line, int(chunk.lines.max(initial=0)))
@@ -81,7 +85,14 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
         min(without_key, default=None),
         last_line,
         is_ascending,
+        with_nulls,
     )
+
+
+def _with_nulls(chunk: Chunk) -> Iterator[str]:
+    for name, column in zip(chunk.values.column_names, chunk.values.columns, strict=True):
+        if column.null_count and (not chunk.deletes.any() or column.filter(~chunk.deletes).null_count):
+            yield name
 
 
 def _staged(shape: Shape, mode: str, chunk: Chunk) -> pa.Table:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cdc_engine.changes import Op
 from cdc_engine.extracts import Extract, Unreadable
 from cdc_engine.files import differences, doubts, marks, screening
+from cdc_engine.files.cuts import Unterminated
 from cdc_engine.files.incoming import LINE, Incoming
 from cdc_engine.files.records import FileRecord
 from cdc_engine.files.tables import FileTable
@@ -84,10 +85,13 @@ class Load:
         tables.save(session, replace(table, state="live", known_until=self.batch.recorded_at))
         record = replace(record, state="loaded", valid_from=at, batch_id=self.batch.id, rows=count)
         record = replace(record, is_complete=is_complete, is_terminated=self.extract.ending.is_terminated)
+        record = replace(record, read=incoming.read, rejected=incoming.rejected, **self.extract.habits._asdict())
         if withheld:
+            line = incoming.first_without_key or 0
+            hint = "; if it is a trailer, set `footer`" if line > incoming.last_line else ""
             record = replace(
                 record,
-                problem=f"it deletes nothing, as the rejected line {incoming.first_without_key} could be any row's",
+                problem=f"it deletes nothing, as the rejected line {line} could be any row's{hint}",
                 remedy=f"Correct that line, or run `cdc accept {record.name}` to delete what the file lacks.",
             )
         return Loaded(record, tally, difference, incoming.first_reject(session))
@@ -180,9 +184,15 @@ class Load:
             doubts.of_deletes(unlisted, known, options.max_deleted_share)
         elif restated := self._restated(at):
             # It may be meant as a second part, rather than to take the first one's place.
+            if options.mode != "full" and restated.name != self.record.name:
+                doubts.of_second_part(unlisted, restated, options.max_deleted_share)
             doubts.of_deletes(unlisted, restated.rows, options.max_deleted_share)
-        if previous and previous.is_terminated and not self.extract.ending.is_terminated:
-            doubts.of_ending(session, changes, self.incoming, unlisted, is_full=options.mode == "full")
+        if not self.extract.ending.is_terminated:
+            file = Unterminated(session, table, self.incoming, changes, unlisted)
+            if previous and previous.is_terminated:
+                file.doubt_if_unusual(is_full=options.mode == "full")
+            if options.mode == "full" and self.extract.columns and not options.footer:
+                file.doubt_last_row(self.extract.columns[-1].name, self._state(table, at, "TRUE"))
 
     def _state(self, table: StagedTable, at: int, within: str) -> str:
         if table.schema.valid_time:

@@ -1,11 +1,12 @@
 """What the warehouse remembers of each file that it has met, in `_cdc.files`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Literal
 
+from cdc_engine.extracts import Habits
 from cdc_engine.sql import literal, timestamp
 from cdc_engine.warehouse.adapter import Session, Warehouse
 
@@ -37,8 +38,14 @@ class FileRecord:
     accepts_doubts: bool = False
     accepts_deletes: bool = False
     columns: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """The columns that have been NULL in some row, up to this file, in a format that may leave those out."""
     rows: int = 0
     """How many were sound."""
+    read: int = 0
+    rejected: int = 0
+    has_decimal_point: bool | None = None
+    is_day_first: bool | None = None
     is_complete: bool = False
     is_terminated: bool = False
     archived_as: str | None = None
@@ -51,8 +58,21 @@ def load(session: Session, target: str | None = None) -> list[FileRecord]:
     found = []
     for *values, text in session.rows(f"SELECT {names}, details FROM _cdc.files WHERE {own} ORDER BY target, number"):
         details = json.loads(text)
-        found.append(FileRecord(*values, **details | {"columns": tuple(details["columns"])}))
+        details |= {name: tuple(details.get(name, ())) for name in ("columns", "optional")}
+        found.append(FileRecord(*values, **details))
     return found
+
+
+def habits(records: Iterable[FileRecord], name: str) -> Habits:
+    """What all the loaded files agree on. A file's own reading comes first, so that a second one gives the same."""
+    loaded = [record for record in records if record.state == "loaded"]
+    own = [record for record in loaded if name in (record.name, record.archived_as)][-1:]
+
+    def agreed(habit: str) -> bool | None:
+        mine, all_ = ({getattr(record, habit) for record in some} - {None} for some in (own, loaded))
+        return (mine or all_).pop() if len(mine or all_) == 1 else None
+
+    return Habits(*map(agreed, Habits._fields))
 
 
 class Register:

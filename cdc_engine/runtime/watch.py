@@ -65,7 +65,8 @@ class Watch:
     def raise_problems(self) -> None:
         held = [record for inbox in self._inboxes for record in inbox.register.held]
         if held:
-            more = f" So are {len(held) - 1} more; see `cdc rejects`." if held[1:] else ""
+            others = f"are {len(held) - 1} more" if held[2:] else "is 1 more"
+            more = f" So {others}; see `cdc rejects`." if held[1:] else ""
             raise SourceError(f"{_described(held[0])}{more}", held[0].remedy)
         for error in self._archive.failures.values():
             raise error

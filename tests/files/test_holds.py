@@ -138,11 +138,14 @@ def test_undated_deltas_wait_behind_a_held_one(landing):
     assert landing.rows("select v from erp_history.t order by _valid_from") == [("a",), (None,), ("c",)]
 
 
-@pytest.mark.parametrize("name", ["t_20240101.csv", "t_20240101_part2.csv"])
-def test_a_restatement_that_would_undo_most_of_an_append_is_held(landing, name):
+@pytest.mark.parametrize(
+    ("name", "because"),
+    [("t_20240101.csv", "delete 30 of 30"), ("t_20240101_part2.csv", r"replace t_20240101.csv.* undo 30 [\s\S]*%H%M")],
+)
+def test_a_restatement_that_would_undo_most_of_an_append_is_held(landing, name, because):
     landing.dated(mode="append")
     landing.load(1, FULL)
-    landing.hold(name, csv("99,a"), "delete 30 of 30")
+    landing.hold(name, csv("99,a"), because)
     assert len(landing.rows()) == 30
 
 
@@ -151,3 +154,63 @@ def test_a_where_that_fails_on_a_row_holds_only_that_file(landing):
     landing.put(2, csv("1,1"))
     landing.hold(1, csv("1,x"), "failed on a row")
     assert landing.rows() == [("1", "1")]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("id,v\n1,12345\n2,12", {}),
+        ("id,v\n1,12345\n2,12", {"key": None}),
+        ("id,v\n1,12345\n2,9", {}),
+        ("id,v\n1,12345\n2,12345\n3,", {}),
+        ("id,v\n1,12345\n2,12345\n3,12", {"columns": {"v": "decimal(9,2)"}}),
+    ],
+)
+def test_a_cut_is_seen_where_files_never_end_in_a_line_end(landing, content, options):
+    pipeline = landing.project(**options)
+    landing.load(1, "id,v\n1,12345\n2,12345\n3,12345")
+    landing.hold(2, content, "may be cut off")
+    pipeline.accept(SECOND)
+    assert len(landing.rows()) == content.count("\n")
+
+
+@pytest.mark.parametrize("key", ["id", None])
+def test_ordinary_days_of_files_without_a_last_line_end(landing, key):
+    landing.project(key=key)
+    for day, rows in enumerate(["1,a\n2,a\n3,a", "1,a\n2,a\n3,b", "1,a\n3,b", "3,b\n4,a"], 1):
+        landing.load(day, f"id,v\n{rows}")
+    assert landing.rows() == [("3", "b"), ("4", "a")]
+
+
+def test_json_may_leave_out_a_field_that_has_been_null(landing):
+    landing.project()
+    landing.load(1, '{"id":1,"v":"a","note":"x"}\n{"id":2,"v":"a"}\n')
+    landing.load(2, '{"id":1,"v":"b"}\n')
+    assert landing.rows() == [("1", "b", None)]
+    landing.hold(3, '{"id":1}\n', "lacks the column v,")
+
+
+def test_the_other_files_settle_an_ambiguous_one(landing):
+    pipeline, header = landing.dated(columns={"d": "date", "n": "double"}), "id;d;n"
+    landing.load(1, csv("1;31/01/2024;1,5", header=header))
+    landing.load(2, csv("1;01/02/2024;1,234", header=header))
+    assert landing.rows() == [("1", date(2024, 2, 1), 1.234)]
+    assert (pipeline.verify()["equal"], pipeline.check().passed) == (True, True)
+    landing.load(3, csv("1;01/31/2024;1", header=header))
+    landing.hold(4, csv("1;03/04/2024;1", header=header), "the day first or the month")
+
+
+def test_a_trailer_that_holds_back_deletes_points_to_footer(landing):
+    pipeline = landing.project(key=None)
+    landing.load(1, csv("1,a", "2,a", "TRL"))
+    landing.load(2, csv("1,a", "TRL"))
+    assert "set `footer`" in pipeline.status()["files"][0]["problem"]
+    landing.project(key=None, footer=1)
+    landing.run()
+    assert (landing.rows(), landing.doubted()) == ([("1", "a")], [])
+
+
+def test_one_more_is_held(landing):
+    landing.dated()
+    landing.put("t_x.csv", FULL)
+    landing.hold("t_y.csv", FULL, "So is 1 more")

@@ -108,3 +108,56 @@ def test_any_column_name_will_do(landing):
     assert landing.timeline('"it\'s id", raw') == [
         (key, value, day, end) for key in "12" for value, day, end in [("a", 1, 2), ("b", 2, 3), ("c", 3, None)]
     ]
+
+
+def delta(*lines):
+    return csv(*lines, header="op,id,v")
+
+
+@pytest.mark.parametrize("archive", [None, "done"])
+def test_a_delta_that_repeats_an_earlier_one_waits_to_be_accepted(landing, archive):
+    pipeline = landing.project(mode="delta", op_column="op", archive=archive)
+    for name, value in enumerate(["open", "closed", "open"], 1):
+        landing.load(name, delta(f"U,1,{value}"))
+    assert (landing.rows(), landing.doubted()) == ([("1", "closed")], [("t_20240103.csv", "skipped")])
+    pipeline.accept("t_20240103.csv")
+    landing.project(mode="delta", op_column="op", archive=archive, null_values="-")
+    landing.run()
+    versions = landing.rows("select v from erp_history.t where _recorded_to is null order by _valid_from")
+    assert (versions, landing.doubted()) == ([("open",), ("closed",), ("open",)], [])
+
+
+@pytest.mark.parametrize("archive", [None, "done"])
+def test_a_delta_can_change_back_under_one_name(landing, archive):
+    landing.project(mode="delta", op_column="op", archive=archive)
+    for value in ["open", "closed", "open", "open"]:
+        landing.load("t.csv", delta(f"U,1,{value}"))
+    assert (landing.rows(), len(landing.batches())) == ([("1", "open")], 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "delta", "op_column": "op"}])
+def test_a_correction_of_an_earlier_undated_file_leaves_later_changes(landing, options):
+    landing.project(columns={"v": "int"}, **options)
+    landing.load(1, delta("U,1,1", "U,2,x"))
+    landing.load(2, delta("U,1,5", "U,2,6"))
+    landing.load(1, delta("U,1,1", "U,2,2"))
+    versions = landing.rows("select id, v from erp_history.t where _recorded_to is null order by _valid_from, id")
+    assert (versions, landing.rejects()) == ([("1", 1), ("2", 2), ("1", 5), ("2", 6)], [])
+
+
+def test_an_undated_file_that_comes_out_of_order_is_the_newest_with_a_warning(landing):
+    landing.project()
+    landing.load(2, B)
+    landing.put(1, A)
+    assert (
+        "sorts before t_20240102.csv, but is loaded as the newest. Set `dated`" in landing.cdc("run", "--once").stderr
+    )
+    assert landing.rows() == [("1", "a")]
+
+
+def test_a_second_file_for_a_date_says_what_it_replaces(landing):
+    landing.dated(mode="append")
+    landing.load(1, A)
+    landing.put("t_20240101_b.csv", csv("2,b"))
+    said = landing.cdc("run", "--once").stderr
+    assert ("replaces t_20240101.csv" in said, "%H%M" in said, landing.rows()) == (True, True, [("2", "b")])

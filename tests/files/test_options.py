@@ -198,3 +198,41 @@ def test_files_taken_for_full_by_mistake_can_be_appended(landing):
     landing.project(mode="append")
     landing.run()
     assert landing.rows() == [("1", "a"), ("2", "a")]
+
+
+@pytest.mark.parametrize("archive", [None, "done"])
+@pytest.mark.parametrize("option", ["hash", "exclude"])
+def test_a_hidden_column_under_a_new_name_cannot_be_accepted(landing, option, archive):
+    options = {"top": {"hash_key": "k" * 32}, "archive": archive}
+    pipeline = landing.project(**options, **{option: "email"})
+    landing.load(1, csv("1,SECRET", header="id,email"))
+    landing.hold(2, csv("1,SECRET", header="id,email_address"), "has the new column email_address")
+    with pytest.raises(SourceError, match="Accepting it cannot mend that"):
+        pipeline.accept("t_20240102.csv")
+    pipeline = landing.project(**options, **{option: ["email", "email_address"]})
+    with pytest.raises(SourceError, match="lacks the column email,"):
+        landing.run()
+    pipeline.accept("t_20240102.csv")
+    assert landing.doubted() == []
+    assert "SECRET" not in str(landing.rows("from erp_history.t"))
+
+
+def test_a_first_file_may_have_a_hidden_column_under_an_older_name(landing):
+    landing.dated(exclude="email")
+    landing.put(2, csv("1,SECRET", header="id,email"))
+    landing.hold(1, csv("1,SECRET", header="id,mail"), "has the new column mail")
+    assert landing.rows() == [("1",)]
+
+
+@pytest.mark.parametrize("dated", [None, "t_%Y%m%d*"])
+@pytest.mark.parametrize("mode", [DELTA, {"mode": "append"}])
+def test_an_edit_reads_archived_deltas_and_appends_again(landing, mode, dated):
+    landing.project(dated=dated, archive="done", **mode)
+    landing.load(1, csv('1,"1,000.50",I', header="id,v,op"))
+    landing.load(2, csv('2,"2,000.25",I', header="id,v,op"))
+    landing.project(dated=dated, archive="done", columns={"v": "double"}, **mode)
+    landing.run()
+    assert (landing.rows("select id, v from erp.t order by id"), landing.rejects()) == (
+        [("1", 1000.5), ("2", 2000.25)],
+        [],
+    )
