@@ -75,6 +75,12 @@ def agree(left: Sequence[str], right: Sequence[str], operator: str = "IS NOT DIS
     return " AND ".join(f"({a} {operator} {b})" for a, b in zip(left, right, strict=True)) or "TRUE"
 
 
+def matching(left: Sequence[str], right: Sequence[str], never_null: Sequence[bool]) -> str:
+    """As `agree`, given where one side has no NULL. There it uses `=`, as an index needs."""
+    pairs = zip(left, right, never_null, strict=True)
+    return " AND ".join(agree([a], [b], "=") if is_sure else agree([a], [b]) for a, b, is_sure in pairs) or "TRUE"
+
+
 def same_key(key: Sequence[Column], left: str, right: str) -> str:
     """For keys that cannot be NULL."""
     return agree(refs(key, left), refs(key, right), "=")

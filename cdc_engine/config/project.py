@@ -1,10 +1,11 @@
 """The keys of `cdc.yaml`, their defaults, and the rules that need nothing but the file."""
 
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, SecretStr, field_validator, model_validator
 
 from cdc_engine.config.files import FileOptions
 from cdc_engine.config.section import BadKey, Section
@@ -196,19 +197,26 @@ class Model(Section):
 class Project(Section):
     name: Identifier
     warehouse: Path = Path("warehouse.duckdb")
+    grants: Columns = ()
     dialect: str = "duckdb"
     timezone: Timezone = "UTC"
     star: Identifier = Field("star", alias="schema")
     batch: Batch = Field(default_factory=Batch)
     hash_key: SecretStr | None = None
-    sources: dict[Identifier, Source] = Field(min_length=1)
+    sources: dict[Identifier, Source] = {}
     models: dict[Identifier, Model] = {}
     _folder: Path = Path()
+    _server: SecretStr | None = None
 
     @property
     def folder(self) -> Path:
         """Where relative paths start. It is no key of the file."""
         return self._folder
+
+    @property
+    def server(self) -> str | None:
+        """The warehouse's URL, if it is on a server. `warehouse` then means nothing."""
+        return self._server.get_secret_value() if self._server else None
 
     def in_folder(self, folder: Path) -> Self:
         placed = self.model_copy()
@@ -227,12 +235,22 @@ class Project(Section):
     def object_name(self, source: str) -> str:
         return f"cdc_{self.name}_{source}"
 
-    @field_validator("warehouse", mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _embedded(cls, warehouse: Any) -> Any:
-        if "://" in str(warehouse) or str(warehouse).startswith(":"):
-            raise ValueError("this version supports only a DuckDB file, such as warehouse.duckdb")
-        return warehouse
+    def _on_a_server(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """The URL is kept out of the fields, as it holds a password."""
+        url = str(data.get("warehouse") or "").strip() if isinstance(data, dict) else ""
+        if is_url := "://" in url or url.startswith(":"):
+            if not re.match(r"postgres(ql)?(\+\w+)?://", url):
+                remedy = "Name a DuckDB file, such as warehouse.duckdb, or give a postgresql:// URL."
+                raise BadKey(("warehouse",), "this version does not support that kind of warehouse", remedy)
+            data = data | {"warehouse": "-"}
+        project = validate(data)
+        project._server = SecretStr(url) if is_url else project._server
+        # On a server, the models may read what other projects stage.
+        if not (project.sources or (project.server and project.models)):
+            raise BadKey(("sources",), "at least one source is required", "Add it.")
+        return project
 
     @field_validator("warehouse")
     @classmethod

@@ -125,7 +125,7 @@ class Load:
             table = replace(table, first_load=FirstLoad(*self.batch, None))
             tables.create(session, table)
             tables.publish(session, table, replace=False)
-            marks.prepare(session, table, has_new_key=True)
+            marks.prepare(session, table, None)
             return table, 0
         concealed.check(staged, shape.schema)
         table = evolve.evolve(session, replace(staged, key_since=None), table, at)
@@ -136,7 +136,7 @@ class Load:
         since = self.others[-1].valid_from if has_new_key and self.others else staged.key_since
         if since is not None and at < since:
             raise BeforeTheKey("it is from before the table's key changed", "Load it into a table of another name.")
-        marks.prepare(session, table, has_new_key=has_new_key)
+        marks.prepare(session, table, None if has_new_key else staged)
         if has_new_key:
             return table, versions.end_all(session, table, at, self.batch)
         return replace(table, key_since=staged.key_since), 0
@@ -232,6 +232,7 @@ class Load:
             INSERT INTO {table.live} ({listed(table.keyed_columns + OPENING)})
             SELECT {listed(table.keyed_columns)}, {opening} FROM {rows} WHERE _exists
         """)
+        tables.index(self.session, table)
         if table.schema.valid_time:
             business_time.date_first_load(self.session, table)
         return count

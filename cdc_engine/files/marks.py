@@ -6,20 +6,22 @@ Any other file's marks are the keys that it lists.
 
 from collections.abc import Sequence
 
+from cdc_engine.changes import Column
 from cdc_engine.sql import declared, listed, quote, same_key, timestamp
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.staging.timeline import UNTIL
 from cdc_engine.warehouse.adapter import Session
 
 
-def prepare(session: Session, table: StagedTable, *, has_new_key: bool) -> None:
+def prepare(session: Session, table: StagedTable, before: StagedTable | None) -> None:
+    """`before` is the table as it was, unless it had another key, or was not there."""
     marks = _table(table)
     session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(table.private_schema('marks'))}")
-    if has_new_key:
+    if not before:
         session.run(f"DROP TABLE IF EXISTS {marks}")
     session.run(f"CREATE TABLE IF NOT EXISTS {marks} ({declared(table.key)}, _cdc_at TIMESTAMPTZ, _cdc_listed BOOLEAN)")
-    now, wanted = (session.describe(f"SELECT {listed(table.key)} FROM {each}") for each in (marks, table.live))
-    for column in set(wanted) - set(now):
+    session.index(marks, [Column("_cdc_at", "TIMESTAMPTZ")])
+    for column in set(table.key) - set((before or table).key):
         name = quote(column.name)
         session.run(f"ALTER TABLE {marks} ALTER {name} TYPE {column.type} USING TRY_CAST({name} AS {column.type})")
 

@@ -20,7 +20,7 @@ from cdc_engine.runtime.shared import Shared, cut_short
 from cdc_engine.staging import concealed
 from cdc_engine.staging.evolve import check_names
 from cdc_engine.staging.writer import SourceWriter
-from cdc_engine.warehouse.adapter import MoreMemoryGranted
+from cdc_engine.warehouse.adapter import MoreMemoryGranted, WarehouseAway
 
 log = structlog.get_logger()
 
@@ -65,7 +65,7 @@ class Capture:
 
     def run(self, goal: Goal) -> None:
         self.reading.is_patient = goal is Goal.FOLLOW
-        retrying = retries.Retries(self._shared.stopping.wait, self._disconnect)
+        retrying = retries.Retries(self._shared.stopping.wait, self._disconnect, TransientError)
         retrying.run(lambda: self._attempt(goal), without_limit=goal is Goal.FOLLOW)
 
     def cancel(self) -> None:
@@ -235,7 +235,7 @@ class Capture:
         except BaseException as error:
             self.reading.cancel()
             # Unless the read can be taken up again, nothing will ever use that log, so the source must not keep it.
-            if not (writer.checkpoint.position and isinstance(error, Interrupted | TransientError)):
+            if not (writer.checkpoint.position and isinstance(error, Interrupted | TransientError | WarehouseAway)):
                 with suppress(CdcError), closing(self._connect()) as spare:
                     spare.teardown(None)
             raise

@@ -44,6 +44,8 @@ def check(project: Project, status: Status, staged: Sequence[StagedTable]) -> Re
         findings[name], found = _folder(project, name, {table.target: table for table in staged})
         tables += found
 
+    captures = {table.target: str(table.schema.capture) for table in tables}
+    tables += [table for table in staged if project.server and table.source not in project.sources]
     faults: list[ConfigError] = []
     plans = {}
     try:
@@ -57,7 +59,6 @@ def check(project: Project, status: Status, staged: Sequence[StagedTable]) -> Re
                 plans = {model.target: explain(model) for model in models.values()}
     except ConfigError as fault:
         faults.append(fault)
-    captures = {table.target: str(table.schema.capture) for table in tables}
     return Report(findings, captures, [Finding(fault.problem, fault.remedy) for fault in faults], plans)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import date
 from functools import cached_property
@@ -15,6 +15,7 @@ from tenacity import retry, retry_if_exception_type
 
 from cdc_engine.config.loader import load_project
 from cdc_engine.config.project import Project
+from cdc_engine.connector import Finding
 from cdc_engine.errors import ConfigError, Interrupted, WarehouseError, suggest
 from cdc_engine.runtime import access
 from cdc_engine.runtime.capture import Goal
@@ -25,12 +26,15 @@ from cdc_engine.runtime.logs import configure_logs
 from cdc_engine.runtime.queries import run_query
 from cdc_engine.runtime.rejects import list_rejects
 from cdc_engine.runtime.replicator import Replicator
+from cdc_engine.runtime.retries import Retries
 from cdc_engine.runtime.shared import Progress, Shared
 from cdc_engine.runtime.status import Status, add_source_status, warehouse_status
 from cdc_engine.runtime.verification import Verification, Verify
 from cdc_engine.staging.tables import definitions, parse
 from cdc_engine.transform.compiler.graph import Graph
-from cdc_engine.warehouse.adapter import MoreMemoryGranted, Warehouse
+from cdc_engine.warehouse.adapter import MoreMemoryGranted, Warehouse, WarehouseAway
+
+log = structlog.get_logger()
 
 
 class Pipeline:
@@ -59,13 +63,11 @@ class Pipeline:
             with suppress(OSError):
                 self._ask_owner({"command": "reread", "tables": reread})
                 return
-        with self._replicator(progress) as replicator:
-            replicator.run(Goal.SNAPSHOT, reread=reread, adopt=adopted)
+        self._run(lambda replicator: replicator.run(Goal.SNAPSHOT, reread=reread, adopt=adopted), progress)
 
     def run(self, once: bool = False, *, progress: Progress | None = None) -> None:
         """Replicate until `stop` is called. With `once`, take what was committed before the call, and return."""
-        with self._replicator(progress) as replicator:
-            replicator.run(Goal.CATCH_UP if once else Goal.FOLLOW)
+        self._run(lambda replicator: replicator.run(Goal.CATCH_UP if once else Goal.FOLLOW), progress, ends=once)
 
     def stop(self) -> None:
         """End the `run`, `snapshot` or `rebuild` under way, or else the next. Safe from threads and signal handlers."""
@@ -78,10 +80,8 @@ class Pipeline:
         with suppress(OSError):
             self._ask_owner({"command": "rebuild", "models": names, "digests": self._graph.digests})
             return
-        if not self.project.warehouse.exists():
-            raise self._no_warehouse()
-        with self._replicator(None) as replicator:
-            replicator.rebuild_alone(names)
+        self._need_warehouse()
+        self._run(lambda replicator: replicator.rebuild_alone(names), None)
 
     def verify(self, repair: bool = False, *, progress: Progress | None = None) -> Verification:
         """Compare every table with its source, and every model with a fresh computation."""
@@ -91,7 +91,7 @@ class Pipeline:
             return verification
         status: Status = self._read({"command": "status"})
         if not status["warehouse_id"] and not status["sources"]:
-            raise self._no_warehouse()
+            raise access.no_warehouse(self.project)
         for source in status["sources"]:
             states = {table["state"] for table in status["tables"] if table["feed"] == source["name"]}
             is_loaded = any(t["source"] == source["source"] and t["state"] == "live" for t in status["tables"])
@@ -102,15 +102,24 @@ class Pipeline:
                     f"Source {source['name']} is not being followed, so there is nothing to verify.",
                     "Run `cdc run --once`.",
                 )
-        with self._replicator(progress) as replicator:
-            replicator.run(Goal.SNAPSHOT, verify=(verify := Verify(repair)))
+        verify = Verify(repair)
+        self._run(lambda replicator: replicator.run(Goal.SNAPSHOT, verify=verify), progress)
         return verify.result(self.project.star)
 
     def check(self) -> Report:
         """Test the sources and the models, and change nothing."""
-        status = self._read({"command": "status"})
+        try:
+            findings, status = access.check(self.project), self._read({"command": "status"})
+        except WarehouseError as error:
+            if not self.project.server:
+                raise
+            findings, status = (
+                [Finding(error.problem, error.remedy)],
+                warehouse_status(None, self.project, running=False),
+            )
         staged = self._read({"command": "tables"}) if status["tables"] else []
-        return check(self.project, status, list(map(parse, staged)))
+        report = check(self.project, status, list(map(parse, staged)))
+        return report._replace(sources=report.sources | ({"(the warehouse)": findings} if findings else {}))
 
     def query(self, sql: str, *, as_of: date | str | None = None, known_at: date | int | str | None = None) -> pa.Table:
         """Read-only SQL. Staged tables read as they were at valid time `as_of`, by what was known at `known_at`."""
@@ -133,10 +142,8 @@ class Pipeline:
         with suppress(OSError):
             self._ask_owner({"command": "accept", "file": os.fspath(file)})
             return
-        if not self.project.warehouse.exists():
-            raise self._no_warehouse()
-        with self._replicator(None) as replicator:
-            replicator.accept_alone(os.fspath(file))
+        self._need_warehouse()
+        self._run(lambda replicator: replicator.accept_alone(os.fspath(file)), None)
 
     def teardown(self) -> list[str]:
         """Remove what the engine made on the sources, and name each thing removed. The warehouse stays."""
@@ -152,6 +159,31 @@ class Pipeline:
     @cached_property
     def _graph(self) -> Graph:
         return Graph(self.project)
+
+    def _run(self, work: Callable[[Replicator], None], progress: Progress | None, *, ends: bool = True) -> None:
+        """Starts over whenever the warehouse goes away. If it is not there at first, a setting is likelier wrong."""
+        was_reached = False
+
+        def attempt() -> None:
+            nonlocal was_reached
+            if was_reached and self._stopping.is_set():
+                raise Interrupted
+            with self._replicator(progress) as replicator:
+                was_reached = True
+                work(replicator)
+
+        def failed(error: WarehouseAway, pause: float) -> None:
+            if not was_reached:
+                raise error
+            log.warning("trying the warehouse again", cause=error.problem, seconds=round(pause, 1))
+
+        try:
+            Retries(self._stopping.wait, failed, WarehouseAway).run(attempt, without_limit=not ends)
+        except Interrupted:
+            if ends:
+                raise
+        finally:
+            self._stopping = threading.Event()
 
     @contextmanager
     def _replicator(self, progress: Progress | None) -> Iterator[Replicator]:
@@ -183,7 +215,6 @@ class Pipeline:
                     yield replicator
                 finally:
                     shared.stopping.set()
-                    self._stopping = threading.Event()
 
     def _ask_owner(self, request: Request) -> Any:
         """Raises OSError if no replicator is running."""
@@ -194,14 +225,14 @@ class Pipeline:
             raise
 
     def _read(self, request: Request) -> Any:
-        return access.read(self.project, request, lambda warehouse: self._answer(request, warehouse, running=False))
+        return access.read(self.project, request, lambda found, running: self._answer(request, found, running=running))
 
     @retry(retry=retry_if_exception_type(MoreMemoryGranted), reraise=True)
     def _answer(self, request: Request, warehouse: Warehouse | None, *, running: bool) -> Any:
         if warehouse is None and request["command"] == "status":
             return warehouse_status(None, self.project, running=False)
         if warehouse is None:
-            raise self._no_warehouse()
+            raise access.no_warehouse(self.project)
         with closing(warehouse.session()) as session:
             if request["command"] == "status":
                 return warehouse_status(session, self.project, running=running)
@@ -211,10 +242,9 @@ class Pipeline:
                 return list_rejects(session, self.project, request["table"])
             return run_query(session, self.project, request["sql"], request["as_of"], request["known_at"])
 
-    def _no_warehouse(self) -> WarehouseError:
-        return WarehouseError(
-            f"There is no warehouse at {self.project.warehouse} yet.", "Run `cdc snapshot` or `cdc run`."
-        )
+    def _need_warehouse(self) -> None:
+        if not self._read({"command": "status"})["warehouse_id"]:
+            raise access.no_warehouse(self.project)
 
 
 def _names(names: str | Iterable[str]) -> list[str]:

@@ -187,6 +187,8 @@ class Replicator:
         with closing(self._shared.warehouse.session()) as session:
             staged = {table.target: table for table in tables.load(session) if table.state != "retired"}
         expected = [staged[target] for target in self._shared.project.file_tables if target in staged]
+        if self._shared.project.server:
+            expected += [table for table in staged.values() if table.source not in self._shared.project.sources]
         for capture in self._captures:
             if not capture.has_looked:
                 # Without its tables, sound models would be refused. Faulty ones now fail by name instead.
@@ -226,6 +228,8 @@ class Replicator:
                 writer.forget_position(and_identities=True)
 
     def _retire_other_sources(self) -> None:
+        if self._shared.project.server:
+            return  # They may be another project's.
         with closing(self._shared.warehouse.session()) as session:
             captured = {table.source for table in tables.load(session) if table.state != "retired"}
         for source in captured - self._shared.project.sources.keys():
@@ -248,11 +252,14 @@ class Replicator:
     def _keep_models_current(self) -> None:
         self._await_tables()
         self._after_files()
+        project = self._shared.project
+        # Nobody tells us of the batches of other replicators.
+        pause = min(project.batch.max_wait, IDLE_ROUND) if project.server else IDLE_ROUND
         while not self._shared.stopping.is_set():
             self._shared.committed.clear()
             with self._models() as transformer:
                 transformer.update()
-            self._shared.committed.wait(IDLE_ROUND)
+            self._shared.committed.wait(pause)
 
     @contextmanager
     def _models(self) -> Iterator[Transformer]:
@@ -283,8 +290,7 @@ class Replicator:
             try:
                 while True:
                     done, running = wait(futures, timeout=0.05, return_when=FIRST_EXCEPTION)
-                    if shared.stopping.is_set():
-                        raise Interrupted
+                    shared.stop_if_asked()
                     for future in done:
                         future.result()
                     if not running:

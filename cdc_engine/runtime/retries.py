@@ -1,11 +1,12 @@
-"""When to try a source again after a passing failure, and when to give up."""
+"""When to try a source or the warehouse again after a passing failure, and when to give up."""
 
 import time
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_never
 
-from cdc_engine.errors import TransientError
+from cdc_engine.errors import CdcError
 from cdc_engine.warehouse.adapter import MoreMemoryGranted
 
 ONE_SHOT_PATIENCE = 20.0
@@ -13,18 +14,22 @@ ONE_SHOT_PATIENCE = 20.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 10.0
 """Seconds before reconnecting. They double with each failure in a row."""
 
+Passing = TypeVar("Passing", bound=CdcError)
 
-class Retries:
+
+class Retries(Generic[Passing]):
     """`failed` is told of each failure that is followed by another try, and of the seconds until then."""
 
-    def __init__(self, sleep: Callable[[float], object], failed: Callable[[TransientError, float], None]) -> None:
-        self._sleep, self._failed = sleep, failed
+    def __init__(
+        self, sleep: Callable[[float], object], failed: Callable[[Passing, float], None], kind: type[Passing]
+    ) -> None:
+        self._sleep, self._failed, self._kind = sleep, failed, kind
         self._attempted_at = self._paused = 0.0
         self._failing_since: float | None = None
 
     def run(self, work: Callable[[], None], *, without_limit: bool) -> None:
         for attempt in Retrying(
-            retry=retry_if_exception_type(TransientError),
+            retry=retry_if_exception_type(self._kind),
             wait=self._pause,
             stop=stop_never if without_limit else self._is_out_of_patience,
             sleep=self._sleep,  # type: ignore[arg-type]
@@ -51,5 +56,5 @@ class Retries:
         return time.monotonic() - self._failing_since >= ONE_SHOT_PATIENCE
 
     def _report(self, state: RetryCallState) -> None:
-        if state.outcome and isinstance(error := state.outcome.exception(), TransientError):
+        if state.outcome and isinstance(error := state.outcome.exception(), self._kind):
             self._failed(error, state.upcoming_sleep)

@@ -18,13 +18,15 @@ class Shared:
     project: Project
     warehouse: Warehouse
     owner: str
-    stopping: threading.Event
+    asked_to_stop: threading.Event
     progress: Progress | None = None
+    stopping: threading.Event = field(default_factory=threading.Event)
+    """Set on that request, and at the first failure."""
     write_lock: threading.Lock = field(default_factory=threading.Lock)
     committed: threading.Event = field(default_factory=threading.Event)
 
     def stop_if_asked(self) -> None:
-        if self.stopping.is_set():
+        if self.stopping.is_set() or self.asked_to_stop.is_set():
             raise Interrupted
 
 

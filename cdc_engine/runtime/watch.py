@@ -59,7 +59,7 @@ class Watch:
             self.has_looked = True
 
     def run(self, goal: Goal) -> None:
-        retrying = retries.Retries(self._shared.stopping.wait, self._report_failure)
+        retrying = retries.Retries(self._shared.stopping.wait, self._report_failure, TransientError)
         retrying.run(lambda: self._pursue(goal), without_limit=goal is Goal.FOLLOW)
 
     def raise_problems(self) -> None:

@@ -18,7 +18,8 @@ def without_amends(session: Session, table: StagedTable, changes: str) -> str:
         SELECT * EXCLUDE (_cdc_era, _cdc_staged) REPLACE (CASE
             WHEN _op <> {Op.AMEND} THEN _op
             WHEN coalesce(
-                last_value(nullif(_op, {Op.AMEND}) IGNORE NULLS) OVER w <> {Op.DELETE}, _cdc_staged AND _cdc_era IS NULL
+                max(_seq * {len(Op)} + nullif(_op, {Op.AMEND})) OVER w % {len(Op)} <> {Op.DELETE},
+                _cdc_staged AND _cdc_era IS NULL
             ) THEN {Op.UPDATE} ELSE {Op.DELETE} END AS _op
         ) FROM (
             SELECT *, max(CASE WHEN _op = {Op.TRUNCATE} THEN _seq END) OVER (ORDER BY _seq) AS _cdc_era,

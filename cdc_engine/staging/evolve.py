@@ -100,15 +100,16 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
         if not schema.key:
             alter(f"ADD COLUMN IF NOT EXISTS {ROW_ID.name} {ROW_ID.type}")
     tables.publish(session, evolved)
+    tables.index(session, evolved)
     return evolved
 
 
 def _rename(alter: Callable[[str], None], renames: dict[str, str]) -> None:
     # In two steps, because columns may swap names.
     for index, old in enumerate(renames):
-        alter(f"RENAME {quote(old)} TO _cdc_renamed_{index}")
+        alter(f"RENAME COLUMN {quote(old)} TO _cdc_renamed_{index}")
     for index, new in enumerate(renames.values()):
-        alter(f"RENAME _cdc_renamed_{index} TO {quote(new)}")
+        alter(f"RENAME COLUMN _cdc_renamed_{index} TO {quote(new)}")
 
 
 def _casts_exactly(session: Session, table: StagedTable, column: Column, type_: str) -> bool:

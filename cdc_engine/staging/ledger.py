@@ -45,6 +45,8 @@ def latest_batch(session: Session) -> Batch:
 
 
 def next_batch(session: Session) -> Batch:
+    """Must come first in its transaction."""
+    session.take_turn("batches")
     latest = latest_batch(session)
     return Batch(latest.id + 1, max(time.time_ns() // 1000, latest.recorded_at + 1))
 

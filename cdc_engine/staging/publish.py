@@ -37,6 +37,7 @@ def first_load(session: Session, copy: StagedTable, occasion: Occasion) -> Outco
     if table.retracts:
         business_time.date_first_load(session, table)
     tables.publish(session, table, replace=False)
+    tables.index(session, table)
     _claim_strays(session, table, occasion.batch)
     reads.end(session, copy, keep_rows=True)
     count = _count(session, table.live)

@@ -12,7 +12,7 @@ SLICE_KEYS = 200_000
 def in_slices(session: Session, rows: str, key: Sequence[Column], keys: int, work: Callable[[str], str]) -> str:
     """The table that `work` makes of the query `rows`, which has `keys` keys. It must treat each key by itself."""
     slices = -(-keys // SLICE_KEYS)
-    if slices <= 1:
+    if slices <= 1 or not session.slices_windows:
         return work(f"({rows})")
     # Sorted once, so that reading one slice skips the others.
     sliced, _ = session.scratch(

@@ -133,6 +133,16 @@ def create(session: Session, table: StagedTable) -> None:
     session.run(f"CREATE TABLE {table.ended} ({declared(table.keyed_columns + OPENING + CLOSING)})")
 
 
+def index(session: Session, table: StagedTable) -> None:
+    """What staging itself looks rows up by."""
+    session.index(table.live, table.key, is_key=True)
+    if table.retracts or not table.schema.is_followed:
+        session.index(table.ended, table.key, is_key=True)
+        session.index(table.live, [OPENING[2]])
+    for foreign_key in table.schema.foreign_keys:
+        session.index(table.live, [c for c in table.columns if c.name in foreign_key.columns], is_key=True)
+
+
 def drop(session: Session, copy: StagedTable) -> None:
     """Only ever for the copy of a read."""
     session.run(f"DROP TABLE {copy.live}; DROP TABLE {copy.ended}")

@@ -35,7 +35,10 @@ class SourceWriter:
         owns: Callable[[TableSchema], bool] = lambda _: True,
     ) -> None:
         self._session, self._source, self._lock, self._name = session, source, lock, name or source
-        self.checkpoint = ledger.read_checkpoint(session, self._name)
+        with session.transaction():
+            # The commit of a writer that was cut off may still be under way.
+            session.take_turn("batches")
+            self.checkpoint = ledger.read_checkpoint(session, self._name)
         own = [table for table in tables.load(session, spares=True) if table.source == source and owns(table.schema)]
         self.tables = {table.name: table for table in own if table.state != "loading"}
         self.copies = {table.name: table for table in own if table.state == "loading"}

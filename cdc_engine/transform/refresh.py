@@ -43,10 +43,13 @@ class Refresh:
 
     def build(self) -> None:
         star, model = self.star, self.model
-        drop(star, self.record)
+        built = self.record.built
+        # Replaced rather than dropped where it can be, which keeps the grants and the views on it.
+        is_alike = built and (built.schema, built.kind == "view") == (model.schema, model.spec.kind == "view")
+        drop(star, self.record, keep_table=bool(is_alike))
         if model.spec.kind == "view":
             star.session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(model.schema)}")
-            star.session.run(f"CREATE VIEW {model.table} AS {model.select.present}")
+            star.session.run(f"CREATE OR REPLACE VIEW {model.table} AS {model.select.present}")
         elif model.spec.kind == "calendar":
             calendar.build(star, model)
         elif model.spec.kind == "dimension":
@@ -105,11 +108,12 @@ class Refresh:
         return self.model.select.lenient
 
 
-def drop(star: Star, record: Record) -> None:
+def drop(star: Star, record: Record, *, keep_table: bool = False) -> None:
     """Remove what can be computed again. A dimension's surrogate keys stay."""
     if not record.built:
         return
-    star.session.run(f"DROP {'VIEW' if record.built.kind == 'view' else 'TABLE'} IF EXISTS {record.table}")
+    if not keep_table:
+        star.session.run(f"DROP {'VIEW' if record.built.kind == 'view' else 'TABLE'} IF EXISTS {record.table}")
     if record.built.kind == "dimension":
         star.session.run(f"DROP TABLE IF EXISTS {dimension.states_table(record.name)}")
     star.session.run(f"DELETE FROM _cdc.rejects WHERE target = {literal(f'{record.built.schema}.{record.name}')}")

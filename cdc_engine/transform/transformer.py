@@ -12,7 +12,7 @@ from cdc_engine.errors import ConfigError, ModelError
 from cdc_engine.staging import ledger, tables
 from cdc_engine.staging.compare import Difference
 from cdc_engine.staging.tables import StagedTable
-from cdc_engine.transform import records, verify
+from cdc_engine.transform import indexes, records, verify
 from cdc_engine.transform.compiler.binder import bind_models
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.model import Model
@@ -46,10 +46,13 @@ class Transformer:
 
     def __init__(self, session: Session, binder: Session, graph: Graph) -> None:
         self._session, self._binder, self._graph = session, binder, graph
+        self._is_bystander = bool(graph.config.server) and not graph.definitions
+        """The models that a server has may be another project's."""
         self._catalog: list[str] | None = None
         self._shapes: object = None
         self._models: dict[str, Model] = {}
         self._faults: dict[str, ConfigError] = {}
+        self._indexed: object = None
         self._stale: set[str] = set()
         self._failures: dict[str, _Failure] = {}
 
@@ -71,9 +74,22 @@ class Transformer:
 
     def update(self, *, rebuild: Collection[str] = (), retry_now: bool = False) -> Mapping[str, Record]:
         """Absorb every committed batch. All models commit together, along with their checkpoints."""
+        if self._is_bystander:
+            return {}
         started, orders = time.monotonic(), Orders(rebuild)
         round_ = self._despite_setbacks(orders, lambda: self._round(orders), retry_now=retry_now)
         self._failures = {name: f for name, f in self._failures.items() if round_.after[name].state == "failed"}
+        if (
+            self._indexed
+            != (
+                built := (self._shapes, [record.built and record.built.fingerprint for record in round_.after.values()])
+            )
+            or rebuild
+        ):
+            self._indexed = built
+            # Outside the round, so that capture waits for one index at a time, and for nothing else.
+            for name in (name for name, record in round_.after.items() if record.state == "current"):
+                indexes.create(self._session, self._models[name])
         _report(round_, time.monotonic() - started)
         return round_.after
 
@@ -89,8 +105,9 @@ class Transformer:
             differences.update((name, verify.difference(session, self._models[name], stored[name])) for name in names)
             raise _Undo
 
-        with suppress(_Undo):
-            self._despite_setbacks(orders, compare, retry_now=True)
+        if not self._is_bystander:
+            with suppress(_Undo):
+                self._despite_setbacks(orders, compare, retry_now=True)
         return differences
 
     def _despite_setbacks(self, orders: Orders, work: Callable[[], T], *, retry_now: bool) -> T:
@@ -99,6 +116,7 @@ class Transformer:
         while True:
             try:
                 with self._session.transaction():
+                    self._session.take_turn("models")
                     self._compile()
                     batch_id = ledger.latest_batch(self._session).id
                     resting = {

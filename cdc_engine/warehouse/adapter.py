@@ -4,24 +4,43 @@ Statements arrive in the working dialect (`cdc_engine.sql`), and an adapter rend
 A statement that fails for its text or data raises `QueryError`; any other failure is a `WarehouseError`.
 """
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import pyarrow as pa
 
 from cdc_engine.changes import Column
-from cdc_engine.errors import TransientError
+from cdc_engine.errors import TransientError, WarehouseError
+
+Turn = Literal["batches", "models"]
 
 
 class MoreMemoryGranted(TransientError):
     """A statement ran out of memory under a limit that has since been raised, so it is worth trying again."""
 
 
+class WarehouseAway(WarehouseError):
+    """Its server cannot be reached for now. A run has to start over from what was committed."""
+
+
+class InUse(WarehouseError):
+    """Another program is writing it."""
+
+
 class Session(Protocol):
     """One connection, for one thread at a time."""
 
+    slices_windows: bool
+    """Whether a window over very many rows has to be run on a slice of them at a time."""
+    holds_nul: bool
+    """Whether text and JSON may have the character U+0000."""
+
     def transaction(self, *, read_only: bool = False) -> AbstractContextManager[None]:
         """Reads see one instant. Any exception rolls back; once the block ends, its writes are durable."""
+
+    def take_turn(self, turn: Turn) -> None:
+        """First in a transaction: wait for any other of its kind to end, in whichever process."""
 
     def run(self, statement: str) -> int:
         """Returns the number of rows written."""
@@ -36,7 +55,13 @@ class Session(Protocol):
         """A user's query. Anything but a single statement that only reads is refused."""
 
     def describe(self, query: str) -> tuple[Column, ...]:
-        """The columns of a query, without running it."""
+        """The columns of a query that reads no table, without running it."""
+
+    def estimate(self, table: str) -> int:
+        """About how many rows it has, at no cost."""
+
+    def index(self, table: str, columns: Sequence[Column], *, is_key: bool = False) -> None:
+        """Told that few rows at a time will be looked up by these columns, once the table has been filled."""
 
     def scratch(self, query: str) -> tuple[str, int]:
         """Store a query's result until the next transaction ends. Returns its name and its row count."""

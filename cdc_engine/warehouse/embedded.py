@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -15,7 +15,7 @@ import pyarrow as pa
 from cdc_engine.changes import Column
 from cdc_engine.errors import CdcError, Interrupted, QueryError, WarehouseError
 from cdc_engine.sql import literal
-from cdc_engine.warehouse.adapter import MoreMemoryGranted
+from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Turn
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -30,10 +30,6 @@ _MEGABYTES = (256, 400, 1600, None)
 _STORAGE_FAILURES = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 
 
-class FileInUse(WarehouseError):
-    """Another program has the file open."""
-
-
 class DuckDBWarehouse:
     """Without a path, an empty database in memory. A `frugal` one spills to disk early."""
 
@@ -46,7 +42,7 @@ class DuckDBWarehouse:
         except duckdb.Error as error:
             if isinstance(error, duckdb.ConnectionException) or "lock" in str(error).replace(str(path), ""):
                 holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
-                raise FileInUse(
+                raise InUse(
                     f"The warehouse {path} is open in {holder[1] if holder else 'another connection'}.",
                     "DuckDB allows one writing program at a time. Close the other, and try again.",
                 ) from None
@@ -96,6 +92,9 @@ class DuckDBWarehouse:
 
 
 class DuckDBSession:
+    slices_windows = True
+    holds_nul = True
+
     def __init__(self, connection: duckdb.DuckDBPyConnection, allow_memory: Callable[[int | None], bool]) -> None:
         self._connection, self._allow_memory = connection, allow_memory
         self._numbers = count()
@@ -119,6 +118,9 @@ class DuckDBSession:
         finally:
             self._scratch.clear()
 
+    def take_turn(self, turn: Turn) -> None:
+        """One process has the file, and its threads share a lock."""
+
     def run(self, statement: str) -> int:
         result = self.rows(statement)
         return int(result[0][0]) if result else 0
@@ -131,7 +133,7 @@ class DuckDBSession:
         ((value, *_),) = self.rows(query)
         return value
 
-    def read(self, query: str) -> pa.Table:
+    def read(self, query: str, rows: int | None = None) -> pa.Table:
         with _translated(self._allow_memory):
             statements = self._connection.extract_statements(query)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
@@ -139,10 +141,17 @@ class DuckDBSession:
                     "Only a single SELECT can be run here.",
                     "Send one query at a time; a PIVOT needs its IN list. The engine alone writes the warehouse.",
                 )
-            return self._connection.sql(query).to_arrow_table()
+            result = self._connection.sql(query)
+            return (result if rows is None else result.limit(rows)).to_arrow_table()
 
     def describe(self, query: str) -> tuple[Column, ...]:
         return tuple(Column(name, type_) for name, type_, *_ in self.rows(f"DESCRIBE {query}"))
+
+    def estimate(self, table: str) -> int:
+        return int(self.value(f"SELECT count(*) FROM {table}"))
+
+    def index(self, table: str, columns: Sequence[Column], *, is_key: bool = False) -> None:
+        """A scan with a runtime filter finds a batch's keys faster than an index could be kept."""
 
     def scratch(self, query: str) -> tuple[str, int]:
         name = f"_cdc_scratch_{next(self._numbers)}"

@@ -2,6 +2,7 @@
 
 from uuid import uuid4
 
+from cdc_engine.changes import Column
 from cdc_engine.errors import WarehouseError
 from cdc_engine.sql import literal
 from cdc_engine.warehouse.adapter import Session
@@ -21,13 +22,19 @@ _TABLES = {
     "rejects": "batch_id BIGINT, target VARCHAR, reason VARCHAR, origin VARCHAR, raw VARCHAR",
     "files": "target VARCHAR, number BIGINT, name VARCHAR, state VARCHAR, valid_from TIMESTAMPTZ, batch_id BIGINT, "
     "digest VARCHAR, problem VARCHAR, details VARCHAR",
+    "readers": "role VARCHAR",
     "gaps": "batch_id BIGINT, target VARCHAR, gap_from TIMESTAMPTZ, gap_to TIMESTAMPTZ, reason VARCHAR",
 }
+_INDEXES = (
+    ("batches", Column("batch_id", "BIGINT")),
+    ("batches", Column("recorded_at", "TIMESTAMPTZ")),
+    ("rejects", Column("target", "VARCHAR")),
+)
 
 
 def read_id(session: Session) -> str | None:
     """The warehouse's id, or None for a database that is not a warehouse yet."""
-    if not session.rows("SELECT 1 FROM information_schema.schemata WHERE schema_name = '_cdc'"):
+    if not session.rows("SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = '_cdc'"):
         return None
     ((found, warehouse_id),) = session.rows("SELECT format, id FROM _cdc.warehouse")
     if found != FORMAT:
@@ -47,5 +54,7 @@ def initialise(session: Session) -> str:
         session.run("CREATE SCHEMA _cdc")
         for name, columns in _TABLES.items():
             session.run(f"CREATE TABLE _cdc.{name} ({columns})")
+        for name, column in _INDEXES:
+            session.index(f"_cdc.{name}", [column], is_key=True)
         session.run(f"INSERT INTO _cdc.warehouse VALUES ({FORMAT}, {literal(warehouse_id)})")
     return warehouse_id

@@ -60,8 +60,9 @@ _RELATIONS = """
         LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition,
         array_position(%s::name[], n.nspname) AS place
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
-        AND n.oid NOT IN (
-            SELECT objoid FROM pg_description WHERE classoid = 'pg_namespace'::regclass AND starts_with(description, %s)
+        AND NOT EXISTS (
+            SELECT FROM pg_description WHERE objsubid = 0 AND starts_with(description, %s)
+                AND (classoid, objoid) IN (('pg_namespace'::regclass, n.oid), ('pg_class'::regclass, c.oid))
         )
     ORDER BY n.nspname, c.relname
 """

@@ -8,6 +8,7 @@ import yaml
 
 from cdc_engine import Pipeline
 from cdc_engine.errors import SourceError
+from tests.support import warehouses
 from tests.support.checks import assert_ledger_adds_up
 from tests.support.projects import CDC, rows
 
@@ -33,7 +34,7 @@ class Landing:
         """`options` are the table's, where None removes a default; `top` and `source` are other keys."""
         table = {"files": "t*", "key": "id"} | options
         source = {"path": "landing", "settle": "1ms", "tables": {"t": table}} | (source or {})
-        config = {"name": "files", "sources": {"erp": source}} | (top or {})
+        config = {"name": "files", "sources": {"erp": source}} | warehouses.setting(self.folder) | (top or {})
         (self.folder / "cdc.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
         self.pipeline = Pipeline.from_file(self.folder)
         return self.pipeline

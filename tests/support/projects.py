@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import yaml
 
 from cdc_engine import Pipeline
+from tests.support import warehouses
 
 CDC = [sys.executable, "-m", "cdc_engine"]
 
@@ -45,7 +46,8 @@ class Source:
 
     def project(self, tables="*", **settings):
         """Writes cdc.yaml. `settings` are its top-level keys."""
-        config = {"name": self.name, "sources": {"shop": {"url": self.url, "tables": tables}}} | settings
+        config = {"name": self.name, "sources": {"shop": {"url": self.url, "tables": tables}}}
+        config |= warehouses.setting(self.folder) | settings
         (self.folder / "cdc.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
         return Pipeline.from_file(self.folder / "cdc.yaml")
 

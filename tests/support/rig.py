@@ -1,4 +1,4 @@
-"""The real staging writer and transformer on a warehouse in memory, fed by hand instead of by a server."""
+"""The real staging writer and transformer on an empty warehouse, fed by hand instead of by a server."""
 
 import logging
 import threading
@@ -17,8 +17,7 @@ from cdc_engine.staging import reads, tables
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.transformer import Transformer
-from cdc_engine.warehouse.embedded import DuckDBWarehouse
-from cdc_engine.warehouse.format import initialise
+from tests.support import warehouses
 
 POSITION = Position("0", "rig")
 
@@ -37,9 +36,8 @@ class Transaction(NamedTuple):
 class Rig:
     def __init__(self, timezone="UTC"):
         self.timezone = timezone
-        self.warehouse = DuckDBWarehouse(None, timezone)
+        self.warehouse = warehouses.empty(timezone)
         self.session = self.warehouse.session()
-        initialise(self.session)
         lock = threading.Lock()
         self.writers = {source: SourceWriter(self.warehouse.session(), source, lock) for source in ("shop", "crm")}
         self.events = []

@@ -31,6 +31,11 @@ class Input:
         return self.staged is not None and self.name == self.staged.target
 
     @property
+    def table(self) -> str:
+        """The one that has most of its rows."""
+        return self.staged.live if self.staged else self.relation
+
+    @property
     def current(self) -> str:
         return f"SELECT * FROM {self.relation} WHERE {self.condition}"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from cdc_engine.transform.compiler.expressions import Unsupported
 from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.model import Model
-from cdc_engine.transform.compiler.relations import Relation, Scan
+from cdc_engine.transform.compiler.relations import Expressions, Relation, Scan
 from cdc_engine.transform.incremental.keys import affected_keys, rows_for
 from cdc_engine.transform.incremental.steps import Ask, Steps
 
@@ -17,6 +17,7 @@ class Reach:
 
     everything: bool = False
     read_whole: dict[str, Input] = field(default_factory=dict)
+    lookups: list[tuple[Input, Expressions]] = field(default_factory=list)
 
 
 def _reach(model: Model, plan: Relation, changed: Input) -> Reach:
@@ -24,6 +25,11 @@ def _reach(model: Model, plan: Relation, changed: Input) -> Reach:
     if ask := affected_keys(steps, model, plan):
         rows_for(steps, model, plan, ask)
     return steps.reach
+
+
+def lookups(model: Model, plan: Relation) -> list[tuple[Input, Expressions]]:
+    """The values by which the plan picks rows of its inputs."""
+    return [lookup for changed in model.select.inputs for lookup in _reach(model, plan, changed).lookups]
 
 
 def explain(model: Model) -> str:
@@ -50,8 +56,8 @@ def explain(model: Model) -> str:
 
 class _DryRun(Steps):
     def __init__(self, changed: Input) -> None:
-        self.timeline = _OneChange(changed)
         self.reach = Reach()
+        self.timeline = _OneChange(changed, self.reach)
 
     def store(self, query: str) -> tuple[str, int]:
         return "", 1
@@ -69,6 +75,7 @@ class _DryRun(Steps):
 @dataclass(frozen=True)
 class _OneChange:
     changed: Input
+    reach: Reach
 
     def has_changed(self, input_: Input) -> bool:
         return input_ is self.changed
@@ -77,4 +84,5 @@ class _OneChange:
         return ""
 
     def rows(self, scan: Scan, ask: Ask) -> str:
+        self.reach.lookups.append((scan.input, ask.expressions))
         return ""

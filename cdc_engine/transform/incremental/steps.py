@@ -9,7 +9,7 @@ from typing import Protocol
 
 from sqlglot import exp
 
-from cdc_engine.sql import agree, union_all
+from cdc_engine.sql import matching, union_all
 from cdc_engine.transform.compiler.expressions import AT, guarded
 from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.relations import Expressions, Relation, Scan, scans
@@ -48,7 +48,7 @@ class Ask:
 
     def matches(self) -> str:
         """The join condition between a relation and this table, aliased `ask`."""
-        return agree([guarded(e) for e in self.expressions], [f"ask.{value}" for value in self.values])
+        return matching([guarded(e) for e in self.expressions], [f"ask.{v}" for v in self.values], self.never_null)
 
     def columns_used(self) -> list[str]:
         return list({guarded(found): None for e in self.expressions for found in e.find_all(exp.Column)})
@@ -128,5 +128,9 @@ class Steps:
         return Ask(expressions, table, self._never_null(table, values), looks_back), count
 
     def _never_null(self, table: str, values: list[str]) -> Sequence[bool]:
-        tests = "".join(f"count({value}) = count(*), " for value in values)
-        return self._session.rows(f"SELECT {tests} count(*) FROM {table}")[0][:-1] if values else ()
+        return never_null(self._session, table, values)
+
+
+def never_null(session: Session, table: str, values: Sequence[str]) -> Sequence[bool]:
+    tests = "".join(f"count({value}) = count(*), " for value in values)
+    return session.rows(f"SELECT {tests} count(*) FROM {table}")[0][:-1] if values else ()

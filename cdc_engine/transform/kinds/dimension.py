@@ -9,6 +9,7 @@ from cdc_engine.sql import (
     agree,
     declared,
     listed,
+    matching,
     quote,
     refs,
     same_as_previous,
@@ -18,6 +19,7 @@ from cdc_engine.sql import (
 )
 from cdc_engine.transform.compiler.expressions import AT
 from cdc_engine.transform.compiler.model import Model, Select
+from cdc_engine.transform.incremental.steps import never_null
 from cdc_engine.transform.kinds import members, states
 from cdc_engine.transform.kinds.star import Star
 from cdc_engine.transform.kinds.states import INSTANT, STATE, State
@@ -51,7 +53,7 @@ def update(star: Star, model: Model, select: Select, start: int, *, stepwise: bo
     """)
     if not (found := states.evaluate(star, model, select, start, rewound, stepwise=stepwise)):
         return
-    same_member = agree(refs(model.key, "s"), refs(model.key, "t"))
+    same_member = matching(refs(model.key, "s"), refs(model.key, "t"), never_null(session, found, refs(model.key)))
     held, _ = session.scratch(f"FROM {model.table} AS s SEMI JOIN {found} AS t ON {same_key(model.key, 's', 't')}")
     private, _ = session.scratch(f"FROM {stored} AS s SEMI JOIN {found} AS t ON {same_member}")
     session.run(f"DELETE FROM {stored} AS s USING {private} AS t WHERE {same_member}")

@@ -13,7 +13,7 @@ def create_key_map(star: Star, dimension: Model) -> None:
     """Every surrogate key ever given out. Nothing drops this table, so a key outlives any rebuild or edit."""
     star.session.run("CREATE SCHEMA IF NOT EXISTS _cdc_keys")
     columns = "member VARCHAR, valid_from TIMESTAMPTZ, surrogate BIGINT"
-    star.session.run(f"CREATE TABLE IF NOT EXISTS {_key_map(dimension)} ({columns})")
+    star.session.run(f"CREATE TABLE IF NOT EXISTS {key_map(dimension)} ({columns})")
 
 
 def with_surrogates(star: Star, dimension: Model, versions: str, held: str | None = None) -> str:
@@ -21,7 +21,7 @@ def with_surrogates(star: Star, dimension: Model, versions: str, held: str | Non
 
     `held` has rows of the dimension, whose keys need not be looked up.
     """
-    session, key_map, surrogate = star.session, _key_map(dimension), quote(dimension.surrogate.name)
+    session, known_keys, surrogate = star.session, key_map(dimension), quote(dimension.surrogate.name)
     member, same = _member(dimension), "k.member = v._cdc_member AND k.valid_from = v.valid_from"
     at_hand = f"SELECT {member} AS member, valid_from, {surrogate} FROM {held or f'({no_rows(dimension.stored)})'}"
     rows, _ = session.scratch(f"""
@@ -30,14 +30,14 @@ def with_surrogates(star: Star, dimension: Model, versions: str, held: str | Non
     """)
     wanted = f"(FROM {rows} WHERE {surrogate} IS NULL)"
     # New versions are mostly later than any in the map, which the join then skips unread.
-    known, _ = session.scratch(f"FROM {key_map} AS k SEMI JOIN {wanted} AS v ON {same}")
-    highest = session.value(f"SELECT coalesce(max(surrogate), 0) FROM {key_map}")
+    known, _ = session.scratch(f"FROM {known_keys} AS k SEMI JOIN {wanted} AS v ON {same}")
+    highest = session.value(f"SELECT coalesce(max(surrogate), 0) FROM {known_keys}")
     new, _ = session.scratch(f"""
         SELECT _cdc_member AS member, valid_from,
             {highest} + row_number() OVER (ORDER BY valid_from, {listed(dimension.key)}) AS surrogate
         FROM {wanted} AS v ANTI JOIN {known} AS k ON {same}
     """)
-    session.run(f"INSERT INTO {key_map} SELECT * FROM {new}")
+    session.run(f"INSERT INTO {known_keys} SELECT * FROM {new}")
     return f"""(
         SELECT coalesce(v.{surrogate}, k.surrogate) AS {surrogate}, v.* EXCLUDE ({surrogate}, _cdc_member)
         FROM {rows} AS v LEFT JOIN (FROM {known} UNION ALL FROM {new}) AS k ON {same}
@@ -80,7 +80,7 @@ def _stand_ins(dimension: Model, query: str, *, inferred: bool) -> str:
     return f"{no_rows(dimension.stored)} UNION ALL BY NAME {given}"
 
 
-def _key_map(dimension: Model) -> str:
+def key_map(dimension: Model) -> str:
     return quote("_cdc_keys", dimension.name)
 
 

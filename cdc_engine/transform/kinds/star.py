@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cdc_engine.changes import Column
-from cdc_engine.sql import agree, declared, listed, quote, refs, same_values, union_all
+from cdc_engine.sql import declared, listed, matching, quote, refs, same_values, union_all
 from cdc_engine.transform.compiler.model import Model
 from cdc_engine.transform.incremental.deltas import SIGN
+from cdc_engine.transform.incremental.steps import never_null
 from cdc_engine.warehouse.adapter import Session
 
 
@@ -28,9 +29,8 @@ class Star:
         return "(" + union_all(f"FROM {part}" for part in self.deltas[name]) + ")"
 
     def create(self, model: Model, query: str) -> None:
-        """The model's earlier table, if any, has been dropped."""
         self.session.run(f"CREATE SCHEMA IF NOT EXISTS {quote(model.schema)}")
-        self.session.run(f"CREATE TABLE {model.table} ({declared(model.stored)})")
+        self.session.run(f"CREATE OR REPLACE TABLE {model.table} ({declared(model.stored)})")
         self.session.run(f"INSERT INTO {model.table} {query}")
         self.replaced.add(model.name)
 
@@ -48,6 +48,7 @@ class Star:
         if not count:
             return
         went = f"(SELECT * FROM {delta} WHERE {SIGN} < 0)"
-        self.session.run(f"DELETE FROM {table} AS t USING {went} AS d WHERE {agree(refs(key, 't'), refs(key, 'd'))}")
+        is_gone = matching(refs(key, "t"), refs(key, "d"), never_null(self.session, went, refs(key)))
+        self.session.run(f"DELETE FROM {table} AS t USING {went} AS d WHERE {is_gone}")
         self.session.run(f"INSERT INTO {table} SELECT {listed(columns)} FROM {delta} WHERE {SIGN} > 0")
         self.deltas.setdefault(name, []).append(delta)

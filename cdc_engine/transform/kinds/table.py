@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cdc_engine.sql import listed
+from cdc_engine.sql import listed, typed
 from cdc_engine.transform.compiler.expressions import Unsupported, column
 from cdc_engine.transform.compiler.model import Model
 from cdc_engine.transform.compiler.totals import Totals, totals
@@ -32,7 +32,7 @@ def update(star: Star, model: Model, deltas: Mapping[str, str]) -> None:
     session, plan = star.session, model.select.plan
     if isinstance(plan, Unsupported):
         raise Recompute(f"it {plan}")
-    largest = max(session.value(f"SELECT count(*) FROM {input_.relation}") for input_ in model.select.inputs)
+    largest = max(session.estimate(input_.table) for input_ in model.select.inputs)
     steps = Steps(session, BeforeAndAfter(deltas), budget=max(SMALL_ROWS, int(largest * LARGE_SHARE)))
     if (sums := totals(model)) and adds_up(sums, deltas):
         _add_up(star, steps, model, sums, deltas)
@@ -61,7 +61,7 @@ def _stored_rows(model: Model, ask: Ask) -> str:
 
 def _finished(star: Star, model: Model, query: str, keys: str | None) -> str:
     """The query's rows as they are stored: without rejects, and with a fact's dimension keys."""
-    fresh, _ = star.session.scratch(query)
+    fresh, _ = star.session.scratch(f"SELECT {typed(model.columns)} FROM ({query})")
     checks.replace_rejects(star, model, keys, checks.screen(star, model, fresh, model.key))
     return fact.with_keys(star, model.references, fresh)
 

@@ -1,0 +1,47 @@
+"""Which warehouse the tests use. With CDC_WAREHOUSE=postgres, each project gets a database on a server of its own."""
+
+import atexit
+import os
+from contextlib import closing
+from functools import cache
+from hashlib import sha256
+from uuid import uuid4
+
+from cdc_engine.demo.servers import Postgres
+from cdc_engine.warehouse.embedded import DuckDBWarehouse
+from cdc_engine.warehouse.format import initialise
+from cdc_engine.warehouse.postgres import PostgresWarehouse
+
+KIND = os.environ.get("CDC_WAREHOUSE", "duckdb")
+
+
+@cache
+def server():
+    started = Postgres(fsync="off", wal_level="minimal", max_wal_senders=0).__enter__()
+    atexit.register(started.__exit__)
+    return started
+
+
+@cache
+def url_for(place):
+    """That of a database which is empty at first."""
+    name = f"w{sha256(str(place).encode()).hexdigest()[:16]}"
+    with server().connect() as admin:
+        admin.execute(f"create database {name}")
+    return server().url(name)
+
+
+def setting(folder):
+    """The top-level keys that put the project in `folder` on the warehouse under test."""
+    return {"warehouse": url_for(folder)} if KIND == "postgres" else {}
+
+
+def empty(timezone="UTC"):
+    if KIND == "postgres":
+        warehouse = PostgresWarehouse(url_for(uuid4()), timezone)
+        warehouse.claim([])
+    else:
+        warehouse = DuckDBWarehouse(None, timezone)
+    with closing(warehouse.session()) as session:
+        initialise(session)
+    return warehouse
