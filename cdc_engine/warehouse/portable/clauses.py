@@ -136,6 +136,8 @@ def _distinct_on(select: exp.Select) -> exp.Select:
     outputs = {output.alias.lower(): output.this for output in select.selects}
 
     def meant(term: exp.Expr) -> exp.Expr:
+        if term.is_int and not 0 < int(term.name) <= len(outputs):
+            raise QueryError(f"there is no column number {term.name}", "Correct the SQL.")
         if term.is_int:
             return list(outputs.values())[int(term.name) - 1].copy()
         is_bare = isinstance(term, exp.Column) and not term.table

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from sqlglot import exp
 
+from cdc_engine.errors import QueryError
 from cdc_engine.sql import quote
 from cdc_engine.warehouse.portable import names
 from cdc_engine.warehouse.portable.names import Resolver, Stored, folded, spelt
@@ -72,7 +73,12 @@ def _translated(template: Template, find: Find) -> list[Statement] | None:
     for schema, name in tables_in(template.text):
         shape = find((schema, template.values.get(name, name)))
         shapes.append(shape._replace(stored=shape.stored._replace(name=name)) if shape and not schema else shape)
-    statements = _statements(template.text, tuple(shapes))
+    try:
+        statements = _statements(template.text, tuple(shapes))
+    except QueryError:
+        if template.values:
+            return None  # A stand-in may be to blame.
+        raise
     everything = " ".join(f"{each.sql} {each.target and each.target.name}" for each in statements)
     return statements if not template.values or template.survives_in(everything) else None
 
