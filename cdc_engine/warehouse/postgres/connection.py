@@ -47,7 +47,9 @@ _SETTINGS = {
     "random_page_cost": "1.1",
 }
 _URL_FORM = "Write it as postgresql://user:password@host:5432/database, with @ / ? % in a password as %40 %2F %3F %25."
-_REFUSED = r"authentication failed|no password|does not exist|pg_hba|permission denied|not permitted|invalid|SSL"
+_REFUSED = (
+    r"authentication failed|no password|does not exist|pg_hba|permission denied|not permitted|invalid|certificate"
+)
 _AWAY = ("08", "57P0", "53300", "40")
 _REMEDIES = {
     "42501": "The role needs CREATE and TEMPORARY on the database, and must own what the engine has made there.",
@@ -110,6 +112,17 @@ class Connection:
         with self.errors():
             return self.execute(sql).fetchall()
 
+    def attempt(self, sql: str) -> psycopg.Error | None:
+        """Inside a transaction, which goes on if the statements are refused. Returns the refusal."""
+        try:
+            self.raw.execute(f"SAVEPOINT attempt; {sql}; RELEASE attempt".encode())
+        except psycopg.Error as error:
+            if not isinstance(meaning := self.meaning(error), QueryError):
+                raise meaning from None
+            self.execute("ROLLBACK TO attempt; RELEASE attempt")
+            return error
+        return None
+
     def cancel(self) -> None:
         self._is_cancelled = True
         with suppress(psycopg.Error):
@@ -120,9 +133,9 @@ class Connection:
         try:
             yield
         except psycopg.Error as error:
-            raise self._meaning(error) from None
+            raise self.meaning(error) from None
 
-    def _meaning(self, error: psycopg.Error) -> CdcError:
+    def meaning(self, error: psycopg.Error) -> CdcError:
         state, problem = error.sqlstate or ("08" if self.raw.closed else "22"), _first_line(error)
         if state == "57014" and self._is_cancelled:
             return Interrupted()

@@ -1,207 +1,176 @@
-"""Makes, replaces and alters tables and views, without losing the grants and the views that others put on them."""
+"""Makes, replaces and alters tables and views, with their readers kept waiting as little as can be."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 from cdc_engine.errors import QueryError
 from cdc_engine.sql import literal, quote
+from cdc_engine.warehouse.portable.names import Stored, folded
+from cdc_engine.warehouse.postgres import catalog, dependants
+from cdc_engine.warehouse.postgres.catalog import MARK, Described
 from cdc_engine.warehouse.postgres.connection import Connection
+from cdc_engine.warehouse.postgres.dependants import InTheWay
 from cdc_engine.warehouse.postgres.statements import Statement, relation
 
-MARK = "cdc-engine warehouse data"
-"""The comment on what we make. A source in the same database passes over whatever has it."""
 STORAGE = "autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 1000"
-LOCK_TRY = "50ms"
-"""While we wait for a lock, new readers queue behind us, so we wait this long at a time."""
-
-_GRANTS = """
-    SELECT format('GRANT %s %s ON %s TO %s%s', privilege_type, part, c.oid::regclass,
-        CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
-        CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
-    FROM (
-        SELECT '', c.relacl UNION ALL
-        SELECT format('(%I)', attname), attacl FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped
-    ) AS acls(part, acl), aclexplode(acl) WHERE grantee <> c.relowner
-"""
-_DESCRIBED = f"""
-    SELECT c.oid::regclass::text,
-        CASE c.relkind WHEN 'v' THEN 'VIEW' WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'TABLE' END,
-        coalesce(' WITH (' || array_to_string(c.reloptions, ', ') || ')', '')
-            || ' AS ' || rtrim(pg_get_viewdef(c.oid), ';'),
-        obj_description(c.oid, 'pg_class'), obj_description(c.relnamespace, 'pg_namespace'),
-        c.relowner::regrole::text, pg_has_role(c.relowner, 'USAGE'), ARRAY({_GRANTS}),
-        ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = c.oid)
-    FROM pg_class AS c
-"""
-_DEPENDANTS = """
-    WITH RECURSIVE found(oid, depth) AS (
-        SELECT {}::regclass::oid, 0 UNION
-        SELECT r.ev_class, depth + 1 FROM found JOIN pg_depend d ON d.refobjid = found.oid
-        JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid AND r.ev_class <> found.oid
-    ) {} JOIN (SELECT oid, max(depth) AS depth FROM found GROUP BY oid) AS f USING (oid) ORDER BY depth, oid
-"""
-
-
-class _Object(NamedTuple):
-    name: str
-    kind: str
-    definition: str
-    comment: str | None
-    schema_comment: str | None
-    owner: str
-    is_in_reach: bool
-    grants: list[str]
-    indexes: list[str]
 
 
 class Objects:
-    """Needs an open transaction. A view that was set aside comes back as soon as it can, or in `settle`."""
+    """Needs an open transaction, which has to end with `settle`.
+
+    What is dropped from the star stays there until then, and its successor is filled in a schema of its own.
+    """
 
     def __init__(self, connection: Connection, star: str, readers: Sequence[str]) -> None:
         self._connection, self._star, self._readers = connection, star, readers
-        self._aside: list[_Object] = []
-        self._dropped: dict[str, _Object] = {}
+        self._next = f"{star}__next"
+        self._leaving: dict[str, Stored] = {}
+        self._successors: dict[str, Stored] = {}
+        self._aside: list[Described] = []
+
+    def place(self, schema: str, name: str) -> str:
+        """The schema in which this transaction finds a table. The names are folded."""
+        return self._next if schema == self._star and name in self._leaving else schema
 
     def run(self, statement: Statement, exists: bool) -> None:
-        assert statement.target
-        name = relation(statement.target)
-        if statement.kind == "schema":
-            self._make_schema(statement.target.name)
-        elif statement.kind == "alter":
-            # A rewritten table looks empty to a transaction that began earlier, such as a round of the models.
-            self._connection.execute("LOCK _cdc.models IN EXCLUSIVE MODE")
-            self._lock(name, with_dependants=statement.replaces)
-            self._connection.execute(f"ALTER TABLE {name} {statement.sql}")
-        elif statement.kind == "drop":
-            self._drop(name) if exists or not statement.replaces else None
-        elif not (exists and statement.keeps):
-            self._make(statement, name, exists and statement.replaces)
+        target = statement.target
+        assert target
+        try:
+            if statement.kind == "schema":
+                self._make_schema(target.name)
+            elif statement.kind == "alter":
+                self._alter(statement, target)
+            elif statement.kind == "drop":
+                # A table that a user has put in the place of ours is not ours to drop.
+                if (exists and self._is_ours(target)) or not (exists or statement.replaces):
+                    self._drop(target)
+            elif not exists:
+                self._create(statement, target)
+            elif not statement.keeps:
+                self._replace(statement, target)
+        except InTheWay as error:
+            if target.schema not in (self._star, self._next):
+                raise
+            # One model fails, and the rest go on.
+            raise QueryError(f"{error.problem} {error.remedy}", error.remedy) from None
 
     def settle(self) -> None:
-        self._restore(for_good=True)
+        if self._leaving:
+            self._swap(self._leaving)
+            self._connection.execute(f"DROP SCHEMA {quote(self._next)}")
+        dependants.restore(self._connection, self._aside)
 
     def forget(self) -> None:
-        self._aside, self._dropped = [], {}
+        self._leaving, self._successors, self._aside = {}, {}, []
 
     def _make_schema(self, name: str) -> None:
-        if not self._connection.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {literal(name)}"):
+        if self._connection.rows(f"SELECT to_regnamespace({literal(quote(name))}) IS NULL")[0][0]:
             self._connection.execute(f"CREATE SCHEMA {quote(name)}; COMMENT ON SCHEMA {quote(name)} IS {literal(MARK)}")
         for role in self._readers if name == self._star else ():
             self._connection.execute(f"GRANT USAGE ON SCHEMA {quote(name)} TO {quote(role)}")
 
-    def _make(self, statement: Statement, name: str, replaces: bool) -> None:
-        kind, execute = statement.kind.upper(), self._connection.execute
-        create = f"CREATE VIEW {name} {statement.sql}"
-        if kind == "TABLE":
-            create = f"CREATE TABLE {name} ({statement.sql}) WITH ({STORAGE})"
-        if replaces and self._is_as_wanted(statement, name):
-            # Unlike a new table, this keeps no reader waiting, and each sees the old rows or the new.
-            execute(f"DELETE FROM {name}") if kind == "TABLE" else None
+    def _create(self, statement: Statement, target: Stored) -> None:
+        key = folded(target.name)
+        target = target._replace(schema=self.place(target.schema or "", key))
+        name, kind, execute = relation(target), statement.kind.upper(), self._connection.execute
+        execute(f"CREATE {_definition(statement, name)}; COMMENT ON {kind} {name} IS {literal(MARK)}")
+        # Such a publication would otherwise make every delete fail.
+        if kind == "TABLE" and self._connection.rows("SELECT 1 FROM pg_publication WHERE puballtables"):
+            execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
+        if _is_private(target):
             return
-        if replaces:
-            self._drop(name)
-        execute(f"{create}; COMMENT ON {kind} {name} IS {literal(MARK)}")
-        for role in self._readers if statement.target and statement.target.schema == self._star else ():
+        catalog.register(self._connection, name)
+        for role in self._readers if target.schema in (self._star, self._next) else ():
             execute(f"GRANT SELECT ON {name} TO {quote(role)}")
-        (made,) = self._described(name)
-        before = next((each for each in self._aside if each.name == made.name), self._dropped.get(made.name))
-        self._aside = [each for each in self._aside if each.name != made.name]
-        # A column's grants and indexes go with the column.
-        for restoring in (
-            [*before.grants, *(index for index in before.indexes if " _cdc_" not in index)] if before else ()
-        ):
-            with self._attempt():
-                execute(restoring)
-        self._restore(
-            for_good=statement.target is not None and statement.target.schema == self._star and kind == "TABLE"
-        )
+        made = catalog.family(self._connection, [name])[0].name if self._aside else None
+        for before in [each for each in self._aside if each.name == made]:
+            self._aside.remove(before)
+            catalog.refit(self._connection, before, name)
+        if target.schema == self._next:
+            self._successors[key] = target
+            self._try_swap()
+
+    def _replace(self, statement: Statement, target: Stored) -> None:
+        name = relation(target)
+        if not self._is_ours(target):
+            raise InTheWay(
+                f"{target.schema}.{target.name} exists, and the engine did not make it.", "Rename one of the two."
+            )
+        if not statement.replaces:
+            self._create(statement, target)
+        elif self._is_as_wanted(statement, name):
+            # Unlike a new table, this keeps no reader waiting, and each sees the old rows or the new.
+            if statement.kind == "table":
+                self._connection.execute(f"DELETE FROM {name}")
+        elif not (statement.kind == "view" and self._redefine(statement, target)):
+            before = catalog.family(self._connection, [name])[0]
+            self._drop(target)
+            self._create(statement, target)
+            if target.schema != self._star:
+                catalog.refit(self._connection, before, name)
+
+    def _redefine(self, statement: Statement, target: Stored) -> bool:
+        """Leaves the views on it alone, whoever owns them, but can only add columns, and locks it from now on."""
+        family = catalog.family(self._connection, [relation(target)])
+        if target.schema == self._star and all(each.is_in_reach for each in family):
+            return False
+        dependants.lock(self._connection, family[:1])
+        return not self._connection.attempt(f"CREATE OR REPLACE {_definition(statement, relation(target))}")
+
+    def _alter(self, statement: Statement, target: Stored) -> None:
+        # A rewritten table looks empty to a transaction that began earlier, such as a round of the models.
+        self._connection.execute("LOCK _cdc.models IN EXCLUSIVE MODE")
+        family = catalog.family(self._connection, [relation(target)])
+        if statement.replaces:
+            self._aside[:0] = dependants.drop(self._connection, family, views_only=True)
+        else:
+            dependants.lock(self._connection, [e for e in family if e.is_named or (e.is_in_reach and e.kind == "VIEW")])
+        self._connection.execute(f"ALTER TABLE {relation(target)} {statement.sql}")
+
+    def _drop(self, target: Stored) -> None:
+        if target.schema == self._star:
+            self._make_schema(self._next)
+            self._leaving[folded(target.name)] = target
+            return
+        self._aside[:0] = dependants.drop(self._connection, catalog.family(self._connection, [relation(target)]))
+        if target.schema == self._next:
+            del self._successors[folded(target.name)]
+
+    def _try_swap(self) -> None:
+        """Finds a user's view that would break before the work is done, and while its model can take the blame."""
+        family = catalog.family(self._connection, [relation(self._leaving[key]) for key in self._successors])
+        if not all(each.is_ours for each in family):
+            self._connection.execute("SAVEPOINT trial")
+            self._swap(self._successors, is_trial=True)
+            self._connection.execute("ROLLBACK TO trial; RELEASE trial")
+
+    def _swap(self, keys: Collection[str], *, is_trial: bool = False) -> None:
+        connection = self._connection
+        for key, successor in () if is_trial else self._successors.items():
+            catalog.refit(
+                connection, catalog.family(connection, [relation(self._leaving[key])])[0], relation(successor)
+            )
+        views = dependants.drop(connection, catalog.family(connection, [relation(self._leaving[key]) for key in keys]))
+        for successor in self._successors.values():
+            connection.execute(f"ALTER TABLE {relation(successor)} SET SCHEMA {quote(self._star)}")
+        dependants.restore(connection, views, is_trial=is_trial)
 
     def _is_as_wanted(self, statement: Statement, name: str) -> bool:
         """Found by making a temporary one like it."""
-        probe = (
-            f"VIEW _cdc_probe {statement.sql}" if statement.kind == "view" else f"TABLE _cdc_probe ({statement.sql})"
-        )
-        self._connection.execute(f"CREATE TEMP {probe}")
-        old, new = (
-            self._connection.rows(f"""
-                SELECT attname, atttypid, atttypmod, pg_get_viewdef(attrelid) FROM pg_attribute
-                WHERE attrelid = {literal(each)}::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
-            """)
-            for each in (name, "pg_temp._cdc_probe")
-        )
-        self._connection.execute(f"DROP {statement.kind} pg_temp._cdc_probe")
-        return old == new and self._is_ours(self._described(name)[0], or_else=True)
+        probe = "pg_temp._cdc_probe"
+        self._connection.execute(f"CREATE {_definition(statement, probe)}")
+        old, new = (catalog.columns_and_query(self._connection, each) for each in (name, probe))
+        self._connection.execute(f"DROP {statement.kind} {probe}")
+        return old == new
 
-    def _drop(self, name: str) -> None:
-        own = self._described(name)[0]
-        self._is_ours(own, or_else=True)
-        self._lock(name, with_dependants=True)
-        self._connection.execute(f"DROP {own.kind} {name}")
-        self._dropped[own.name] = own
+    def _is_ours(self, target: Stored) -> bool:
+        return _is_private(target) or catalog.family(self._connection, [relation(target)])[0].is_ours
 
-    def _is_ours(self, found: _Object, *, or_else: bool = False) -> bool:
-        is_ours = MARK in (found.comment, found.schema_comment)
-        if or_else and not is_ours:
-            raise QueryError(f"{found.name} exists, and the engine did not make it", "Rename one of the two.")
-        return is_ours
 
-    def _lock(self, name: str, *, with_dependants: bool) -> None:
-        """`with_dependants` also sets the views on it aside."""
-        own, *views = self._described(name)
-        views = views if with_dependants else []
-        for view in (view for view in views if not view.is_in_reach):
-            raise QueryError(
-                f"the columns of {name} have to change, and the view {view.name} of role {view.owner} is in the way",
-                "Drop that view for now, or make the engine's role a member of that role.",
-            )
-        # A view is locked along with all that it reads, and a materialized one only by being dropped.
-        locks = [f"DROP {view.kind} {view.name}" for view in reversed(views)]
-        locks += [
-            f"LOCK {name} IN ACCESS EXCLUSIVE MODE"
-            if own.kind == "TABLE"
-            else f"ALTER VIEW {name} OWNER TO {own.owner}"
-        ]
-        while True:
-            with self._attempt() as failures:
-                self._connection.execute(
-                    f"SET LOCAL lock_timeout = '{LOCK_TRY}'; {'; '.join(locks)}; SET LOCAL lock_timeout = 0"
-                )
-            if not failures:
-                break
-            if "lock timeout" not in failures[0].problem:
-                raise failures[0]
-            self._connection.execute("SELECT pg_sleep(0.5)")
-        self._aside = [*views, *self._aside]
+def _is_private(target: Stored) -> bool:
+    return (target.schema or "_").startswith("_")
 
-    def _restore(self, *, for_good: bool) -> None:
-        waiting, self._aside = self._aside, []
-        for view in waiting:
-            statements = [f"CREATE {view.kind} {view.name}{view.definition}", *view.grants, *view.indexes]
-            statements += [f"COMMENT ON {view.kind} {view.name} IS {literal(view.comment)}"]
-            with self._attempt() as failures:
-                self._connection.execute(
-                    "; ".join([*statements, f"ALTER {view.kind} {view.name} OWNER TO {view.owner}"])
-                )
-            # A model's own view is made anew, or reported, by the transformer.
-            if failures and for_good and view.comment != MARK:
-                raise QueryError(
-                    f"the view {view.name} would no longer work ({failures[0].problem})",
-                    "Change that view, or drop it.",
-                )
-            self._aside += [view] if failures else []
 
-    def _described(self, name: str) -> list[_Object]:
-        """The object, and then the views on it, each after those that it reads."""
-        return [_Object(*row) for row in self._connection.rows(_DEPENDANTS.format(literal(name), _DESCRIBED))]
-
-    @contextmanager
-    def _attempt(self) -> Iterator[list[QueryError]]:
-        failures: list[QueryError] = []
-        self._connection.execute("SAVEPOINT attempt")
-        try:
-            yield failures
-        except QueryError as error:
-            failures.append(error)
-            self._connection.execute("ROLLBACK TO attempt")
-        self._connection.execute("RELEASE attempt")
+def _definition(statement: Statement, name: str) -> str:
+    if statement.kind == "view":
+        return f"VIEW {name} {statement.sql}"
+    return f"TABLE {name} ({statement.sql}) WITH ({STORAGE})"

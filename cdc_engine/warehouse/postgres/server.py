@@ -8,13 +8,13 @@ from hashlib import sha256
 from weakref import WeakSet
 
 from cdc_engine.changes import Column
-from cdc_engine.errors import ConfigError
 from cdc_engine.sql import literal, quote
 from cdc_engine.warehouse.adapter import InUse
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
-from cdc_engine.warehouse.postgres import functions
+from cdc_engine.warehouse.postgres import functions, grants
+from cdc_engine.warehouse.postgres.catalog import MADE, MARK
 from cdc_engine.warehouse.postgres.connection import Connection, parameters_of
-from cdc_engine.warehouse.postgres.objects import MARK, Objects
+from cdc_engine.warehouse.postgres.objects import Objects
 from cdc_engine.warehouse.postgres.session import PostgresSession
 
 _LOCK_CLASS = 0x43444345
@@ -48,13 +48,13 @@ class PostgresWarehouse:
         self._keeper, self._parts = keeper, parts
         # It lasts until `ready`, so that of two first runs only one makes the warehouse.
         keeper.execute(f"SELECT pg_advisory_lock({_key(_SET_UP)})")
-        self._define_functions(keeper)
+        self._install(keeper)
 
     def ready(self, *, with_grants: bool) -> None:
         """Told once the engine's own tables exist."""
         assert self._keeper
         if with_grants:
-            self._grant(self._keeper)
+            grants.apply(self._keeper, self._star, self._readers)
         self._keeper.execute(f"SELECT pg_advisory_unlock({_key(_SET_UP)})")
 
     def is_claimed(self, parts: Collection[str]) -> bool:
@@ -62,21 +62,25 @@ class PostgresWarehouse:
 
     def faults(self) -> list[tuple[str, str, str]]:
         """What would stop a run, each with its remedy and the SQL for that."""
-        with closing(self._connect().raw) as raw:
-            ((user, database, may_create, may_use_temp, is_standby),) = raw.execute("""
+        connection = self._connect()
+        with closing(connection.raw):
+            ((user, database, may_create, may_use_temp, is_standby, owner),) = connection.rows(f"""
                 SELECT quote_ident(current_user), quote_ident(current_database()),
                     has_database_privilege(current_database(), 'CREATE'),
-                    has_database_privilege(current_database(), 'TEMPORARY'), pg_is_in_recovery()
+                    has_database_privilege(current_database(), 'TEMPORARY'), pg_is_in_recovery(), (
+                        SELECT nspowner::regrole::text FROM pg_namespace
+                        WHERE nspname = '{functions.SCHEMA}' AND NOT pg_has_role(nspowner, 'USAGE')
+                    )
             """)
-            roles = {name for (name,) in raw.execute("SELECT rolname FROM pg_roles")}
+            unknown = grants.unknown(connection, self._readers)
         found = [("The warehouse is a standby.", "Point `warehouse:` at the primary.", "")] * is_standby
         if not (may_create and may_use_temp):
             grant = f"GRANT CREATE, TEMPORARY ON DATABASE {database} TO {user}"
             found.append((f"Role {user} may not make tables in the warehouse.", "Grant it that.", grant))
-        for role in (role for role in self._readers if role not in roles):
-            problem = f"`grants` names {role}, and the warehouse has no such role."
-            found.append((problem, "Create it, or correct `grants`.", f"CREATE ROLE {quote(role)}"))
-        return found
+        if owner:
+            problem = f"The warehouse was made by role {owner}, and {user} is not a member of it."
+            found.append((problem, "Connect as that role, or become a member.", f"GRANT {owner} TO {user}"))
+        return found + [(error.problem, error.remedy, f"CREATE ROLE {quote(role)}") for role, error in unknown.items()]
 
     def session(self) -> PostgresSession:
         connection = self._connect()
@@ -134,40 +138,16 @@ class PostgresWarehouse:
                 return f" (server process {pid}{f', from {address}' if address else ''})"
         return ""
 
-    def _define_functions(self, connection: Connection) -> None:
-        script = "; ".join(functions.definitions())
+    def _install(self, connection: Connection) -> None:
+        script = "; ".join(
+            [*functions.definitions(), f"CREATE TABLE IF NOT EXISTS {MADE} (relation regclass PRIMARY KEY)"]
+        )
         stamp, schema = f"{MARK} {sha256(script.encode()).hexdigest()[:16]}", functions.SCHEMA
         if connection.rows(f"SELECT obj_description(to_regnamespace('{schema}'), 'pg_namespace')") != [(stamp,)]:
             connection.execute(f"""
                 CREATE SCHEMA IF NOT EXISTS {schema}; GRANT USAGE ON SCHEMA {schema} TO PUBLIC; {script};
                 COMMENT ON SCHEMA {schema} IS {literal(stamp)}
             """)
-
-    def _grant(self, connection: Connection) -> None:
-        """Only what we granted is ever revoked, so the roles are remembered."""
-        roles = {name for (name,) in connection.rows("SELECT rolname FROM pg_roles")}
-        for role in (role for role in self._readers if role not in roles):
-            raise ConfigError(
-                f"`grants` names {role}, and the warehouse has no such role.", "Create it, or correct `grants`."
-            )
-        before = {name for (name,) in connection.rows("SELECT role FROM _cdc.readers")} & roles
-        if before == set(self._readers):
-            return
-        marked = f"""
-            SELECT format('%I', nspname), c.oid::regclass::text
-            FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
-            WHERE nspname = {literal(self._star)} AND obj_description(c.oid, 'pg_class') = {literal(MARK)}
-        """
-        script = [
-            "DELETE FROM _cdc.readers",
-            *(f"INSERT INTO _cdc.readers VALUES ({literal(r)})" for r in self._readers),
-        ]
-        for schema, table in connection.rows(marked):
-            for role in map(quote, before - set(self._readers)):
-                script += [f"REVOKE SELECT ON {table} FROM {role}", f"REVOKE USAGE ON SCHEMA {schema} FROM {role}"]
-            for role in map(quote, self._readers):
-                script += [f"GRANT SELECT ON {table} TO {role}", f"GRANT USAGE ON SCHEMA {schema} TO {role}"]
-        connection.execute("; ".join(script))
 
 
 def _key(part: str) -> str:

@@ -199,7 +199,7 @@ class PostgresSession:
         return table.shape if (table := self._table(name)) else None
 
     def _table(self, name: TableName) -> _Table | None:
-        if (key := (folded(name[0]), folded(name[1]))) not in self._tables:
+        if (key := (self._objects.place(folded(name[0]), folded(name[1])), folded(name[1]))) not in self._tables:
             schema, exact = literal(quote(key[0])), literal(shortened(name[1]))
             place = "pg_my_temp_schema()" if key[0] == "pg_temp" else f"to_regnamespace({schema})"
             found = self._connection.rows(f"""
