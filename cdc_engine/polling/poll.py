@@ -6,7 +6,7 @@ from contextlib import closing
 from cdc_engine.changes import Rows
 from cdc_engine.connector import Connector, Snapshot
 from cdc_engine.sql import listed, quote
-from cdc_engine.staging import reads
+from cdc_engine.staging import reads, unheld
 from cdc_engine.staging.compare import Coverage
 from cdc_engine.staging.intake import Intake, Spool
 from cdc_engine.staging.tables import StagedTable
@@ -54,7 +54,8 @@ class Poll:
             these = f"FROM {keys} WHERE _cdc_turn = {turn}"
             found = {c.name: self.session.rows(f"SELECT DISTINCT {quote(c.name)} {these}") for c in named}
             subset = Among({name: [value for (value,) in rows] for name, rows in found.items()})
-            self.fetch(subset, f"({key}) IN (SELECT {key} {these})")
+            # The source does not know a key by its stand-in.
+            self.fetch(None if unheld.STAND_IN in repr(found) else subset, f"({key}) IN (SELECT {key} {these})")
 
     def survey(self, names: Sequence[str]) -> str:
         """A table of these columns of every row that the source has. The key is among them."""
@@ -62,7 +63,7 @@ class Poll:
         spool = Spool(self.session)
         with closing(self._watched(self.snapshot.select(self.copy.schema, None, [c.name for c in columns]))) as chunks:
             for chunk in chunks:
-                spool.add(chunk.values)
+                spool.add(unheld.with_stand_ins(self.session, chunk.values))
                 if chunk.misses and self.copy.schema.keeps_deleted:
                     reads.add_misses(self.session, self.copy, chunk.misses)
         if not spool:

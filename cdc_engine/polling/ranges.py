@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from cdc_engine.changes import NUMBER
 from cdc_engine.polling.poll import INTEGERS, PLAIN_TYPES, Poll, Strategy, Whole
 from cdc_engine.sql import exact, literal, quote, without_scale
+from cdc_engine.staging import unheld
 from cdc_engine.staging.compare import Coverage
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.subsets import HASH_DIGITS, RANGE_BITS, Buckets, Within
@@ -81,6 +82,9 @@ def _choose(session: Session, table: StagedTable) -> Buckets | None:
         count = session.value(f"SELECT count(DISTINCT {_bucket(ranges)}) FROM {table.live}")
         if BUCKET_ROWS / 16 <= rows / max(count, 1) <= BUCKET_ROWS * 16:
             return ranges
+    # The source would put such a key into another bucket than we do.
+    if unheld.has_stand_ins(session, table):
+        return None
     # Another modulus makes every pair useless, so it changes only when the table grows fourfold.
     return Buckets(tuple(column.name for column in columns), 4 ** (((rows // BUCKET_ROWS).bit_length() + 1) // 2))
 

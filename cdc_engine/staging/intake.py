@@ -1,15 +1,15 @@
 """One table's incoming rows, from Arrow to a relation in the warehouse, until they are committed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
 
-from cdc_engine.changes import Rows
+from cdc_engine.changes import Rows, Stray
 from cdc_engine.errors import SourceError
-from cdc_engine.sql import literal, typed
-from cdc_engine.staging import numbers
+from cdc_engine.sql import literal, quote, typed
+from cdc_engine.staging import numbers, unheld
 from cdc_engine.staging.ledger import Batch
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse.adapter import Session
@@ -73,8 +73,15 @@ class Intake:
     def add(self, rows: Rows, **extra: pa.Array) -> None:
         self._rows.flush()
         self.table, rows = numbers.fit(self._session, self.table, rows, self._rows.earlier)
-        if rows.strays:
-            self._strays.add(self._rejects(rows))
+        rows, altered = (rows, []) if self._session.holds_nul else unheld.remove(self.table, rows)
+        for stray in (stray for stray in rows.strays if stray.column in self.table.schema.key):
+            raise SourceError(
+                f"{self.table.target} cannot be staged: its key {self._reason(stray)}: {stray.text}.",
+                "Leave the table out of `tables`.",
+            )
+        for strays, outcome in ((rows.strays, "the row has NULL there"), (altered, unheld.STAND_IN_NOTE)):
+            if strays:
+                self._strays.add(self._rejects(rows.values, strays, outcome))
         self._extra = list(extra)
         names = [*rows.values.column_names, *extra]
         self._rows.add(pa.table([*rows.values.columns, *extra.values()], names=names))
@@ -100,20 +107,25 @@ class Intake:
         with self._rows.drain() as rows:
             yield f"(SELECT {', '.join([typed(self.table.columns), *self._extra])} FROM {rows})"
 
-    def _rejects(self, rows: Rows) -> pa.Table:
-        table = self.table
-        types = {column.name: column.type for column in table.columns}
-        keys = rows.values.select(table.schema.key).take([stray.row for stray in rows.strays])
-        with self._session.expose(keys if table.schema.key else pa.table({"row": [None] * len(rows.strays)})) as name:
-            texts = self._session.read(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {name}").to_pylist()
-        rejects = []
-        for stray, key in zip(rows.strays, texts, strict=True):
-            reason = f"column {stray.column} holds a value that {types[stray.column]} cannot"
-            if stray.column in table.schema.key:
-                raise SourceError(
-                    f"{table.target} cannot be staged: its key {reason}: {stray.text}.",
-                    "Leave the table out of `tables`.",
-                )
-            origin = json.dumps(key if table.schema.key else {}, ensure_ascii=False)
-            rejects.append({"reason": f"{reason}; the row has NULL there", "origin": origin, "raw": stray.text})
+    def _rejects(self, values: pa.Table, strays: Sequence[Stray], outcome: str) -> pa.Table:
+        rejects = [
+            {
+                "reason": f"{self._reason(stray)}; {outcome}",
+                "origin": json.dumps(key, ensure_ascii=False),
+                "raw": stray.text if self._session.holds_nul else unheld.escaped(stray.text),
+            }
+            for stray, key in zip(strays, self._keys(values, [stray.row for stray in strays]), strict=True)
+        ]
         return pa.Table.from_pylist(rejects)
+
+    def _reason(self, stray: Stray) -> str:
+        type_ = next(column.type for column in self.table.columns if column.name == stray.column)
+        return f"column {stray.column} holds a value that {type_} cannot"
+
+    def _keys(self, values: pa.Table, rows: Sequence[int]) -> list[dict[str, str]]:
+        if not (key := self.table.schema.key):
+            return [{} for _ in rows]
+        texts = ", ".join(f"CAST({quote(name)} AS VARCHAR)" for name in key)
+        with self._session.expose(values.select(key).take(rows).append_column("_seq", [range(len(rows))])) as keys:
+            found = self._session.rows(f"SELECT {texts} FROM {keys} ORDER BY _seq")
+        return [dict(zip(key, row, strict=True)) for row in found]

@@ -13,7 +13,7 @@ import pyarrow as pa
 from cdc_engine.changes import Position, Rows, TableSchema
 from cdc_engine.connector import Division
 from cdc_engine.sql import listed, literal, quote
-from cdc_engine.staging import evolve, tables, versions
+from cdc_engine.staging import evolve, tables, unheld, versions
 from cdc_engine.staging.intake import Intake
 from cdc_engine.staging.ledger import UNPUBLISHED
 from cdc_engine.staging.tables import StagedTable
@@ -118,7 +118,7 @@ def add_misses(session: Session, copy: StagedTable, keys: pa.Table) -> None:
         for column, cast in zip(copy.key, given, strict=True)
         if column.type.startswith("DECIMAL")
     ]
-    with session.expose(keys) as name:
+    with session.expose(unheld.with_stand_ins(session, keys)) as name:
         session.run(f"""
             INSERT INTO {copy.ended} ({listed(copy.key)})
             SELECT {", ".join(given)} FROM {name} WHERE {" AND ".join(unrounded) or "TRUE"}
