@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks import binlog, files
 from benchmarks.capture import bulk, oltp, snapshot
 from benchmarks.dimension import dimension
-from benchmarks.harness import bench, mysql_bench
+from benchmarks.harness import bench, mysql_bench, server_bench
 from benchmarks.memory import memory
 from benchmarks.polling import poll
 from benchmarks.star import star
@@ -17,6 +17,7 @@ from benchmarks.star import star
 WORKLOADS: dict[str, tuple[Callable[[], AbstractContextManager[Any]], Callable[[Any, float, int], None]]] = {
     **{workload.__name__: (bench, workload) for workload in (bulk, oltp, snapshot, poll, memory, dimension, star)},
     "file": (files.folder, files.full_file),
+    **{f"pg-{workload.__name__}": (server_bench, workload) for workload in (bulk, oltp, star)},
     "mysql-bulk": (mysql_bench, binlog.bulk),
     "mysql-oltp": (mysql_bench, binlog.oltp),
 }

@@ -7,6 +7,7 @@ from functools import cached_property
 from benchmarks import backlogs
 from benchmarks.harness import SLOT, Bench, Run, report
 from benchmarks.peers.debezium import Debezium
+from benchmarks.peers.ingestr import IngestrToPostgres
 from benchmarks.race import Checked, Peer, race
 
 ORDERS = """
@@ -100,5 +101,6 @@ def _drain(bench: Bench, name: str, write: Callable[[], None], changes: int, che
             time.sleep(0.05)
         bench.sql(f"select pg_drop_replication_slot('{SLOT}'), pg_copy_logical_replication_slot('backlog', '{SLOT}')")
 
-    peers = _Recvlogical(bench), Debezium(bench)
+    peers = [IngestrToPostgres(bench, checked)] if bench.database else [_Recvlogical(bench), Debezium(bench)]
+    name += " into PostgreSQL" if bench.database else ""
     race(bench, name, peers, write_and_settle, changes, checked, repeats, rewind)

@@ -8,13 +8,14 @@ import venv
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any, Generic, TypeVar
 
 import yaml
 
+from benchmarks.warehouses import Database, File, warehouse_server
 from cdc_engine import Pipeline
 from cdc_engine.demo.servers import MySQL, Postgres
 
@@ -55,6 +56,12 @@ class Run:
 class AnyBench(ABC, Generic[Server]):
     server: Server
     folder: Path
+    database: Database | None = None
+    """The warehouse, if it is on a server."""
+
+    @property
+    def warehouse(self) -> Database | File:
+        return self.database or File(self.folder / "warehouse.duckdb")
 
     @property
     @abstractmethod
@@ -68,7 +75,8 @@ class AnyBench(ABC, Generic[Server]):
         """An aggregate over the text of the columns, for the source and for DuckDB."""
 
     def project(self, models: Mapping[str, Any] | None = None) -> None:
-        config = {"name": "bench", "sources": {"shop": {"url": self.url, "tables": "*"}}, "models": models}
+        config: dict[str, Any] = {"name": "bench", "sources": {"shop": {"url": self.url, "tables": "*"}}, "models": models}
+        config["warehouse"] = self.warehouse.setting
         (self.folder / "cdc.yaml").write_text(yaml.safe_dump(config))
 
     def cdc(self, *arguments: str) -> Run:
@@ -83,7 +91,11 @@ class AnyBench(ABC, Generic[Server]):
         self.expect(in_source, [tuple(row.values()) for row in result.to_pylist()])
 
     def check_table(self, table: str, *columns: str) -> None:
-        self.check(*self.table_queries(table, columns))
+        in_source, in_duckdb = self.table_queries(table, columns)
+        if self.database:
+            self.expect(in_source, self.database.sql(in_source.replace(f"from {table}", f"from shop.{table}")))
+        else:
+            self.check(in_source, in_duckdb)
 
     def table_queries(self, table: str, columns: Sequence[str]) -> tuple[str, str]:
         """The row count and a checksum, of the source's table and of its copy in DuckDB."""
@@ -141,6 +153,13 @@ def _duckdb_checksum(columns: Sequence[str]) -> str:
 def bench() -> Iterator[Bench]:
     with Postgres(max_wal_size="20GB", shared_buffers="1GB") as server, tempfile.TemporaryDirectory() as folder:
         yield Bench(server, Path(folder))
+
+
+@contextmanager
+def server_bench() -> Iterator[Bench]:
+    """With a PostgreSQL warehouse."""
+    with bench() as plain, warehouse_server() as server:
+        yield replace(plain, database=Database(server, "warehouse").create())
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`cdc run --once` and its peers take turns to drain the same backlog."""
 
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -36,7 +35,6 @@ def race(
     rewind: Callable[[], None] = lambda: None,
 ) -> None:
     """`rewind` undoes what a reader leaves on the source. Our runs start from a copy of the same warehouse."""
-    warehouse, start = bench.folder / "warehouse.duckdb", bench.folder / "start"
     theirs: dict[Peer, list[Run]] = {peer: [] for peer in peers}
     failures: dict[Peer, str] = {}
     ours = []
@@ -51,7 +49,7 @@ def race(
 
     bench.project()
     bench.cdc("snapshot")
-    shutil.copy(warehouse, start)
+    bench.warehouse.save()
     for peer in peers:
         with may_drop_out(peer):
             peer.prepare()
@@ -62,7 +60,7 @@ def race(
             with may_drop_out(peer):
                 theirs[peer].append(peer.drain(changes))
         rewind()
-        shutil.copy(start, warehouse)
+        bench.warehouse.restore()
         ours.append(bench.cdc("run", "--once"))
         for table, columns in checked.items():
             bench.check_table(table, *columns)

@@ -1,4 +1,4 @@
-"""ingestr, merging MySQL's changes into DuckDB. It keeps no history. Its licence lets us run it, but is not open."""
+"""ingestr, merging changes into DuckDB or PostgreSQL. It keeps no history. Its licence lets us run it, but is not open."""
 
 import shutil
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 import duckdb
 
 from benchmarks import peers
-from benchmarks.harness import PEERS, Failed, MySQLBench, Run, peer, timed
+from benchmarks.harness import PEERS, SLOT, Bench, Failed, MySQLBench, Run, peer, timed
 from benchmarks.race import Checked, Peer, patience
+from benchmarks.warehouses import Database
 from cdc_engine.demo.servers import cache
 
 # The last version whose wheel holds the program.
@@ -59,6 +60,46 @@ class Ingestr(Peer):
         driver = {"ADBC_DRIVER_PATH": str(self._folder), "LD_LIBRARY_PATH": str(self._library.parent)}
         environment = peers.environment(self._folder) | driver
         return timed([self._program, "ingest", *what, *options], self._folder, environment, patience(rows))
+
+
+class IngestrToPostgres(Peer):
+    name = Ingestr.name
+
+    def __init__(self, bench: Bench, checked: Checked) -> None:
+        assert bench.database
+        self._bench, self._checked, self._copy = bench, checked, Database(bench.database.server, "ingestr")
+
+    def prepare(self) -> None:
+        self._program = peer("ingestr", f"ingestr=={VERSION}")
+        self._copy.create().sql("create schema shop")
+        self._run(sum(self._bench.sql(f"select count(*) from {table}")[0][0] for table in self._checked))
+        self._copy.save()
+        self._bench.sql("select pg_copy_logical_replication_slot('ingestr', 'ingestr_start')")
+
+    def drain(self, changes: int) -> Run:
+        self._copy.restore()
+        self._bench.sql(
+            "select pg_drop_replication_slot('ingestr'), pg_copy_logical_replication_slot('ingestr_start', 'ingestr')"
+        )
+        run = self._run(changes)
+        for table, columns in self._checked.items():
+            in_source = self._bench.table_queries(table, columns)[0]
+            in_copy = in_source.replace(f"from {table}", f"from shop.{table} where not _cdc_deleted")
+            self._bench.expect(in_source, self._copy.sql(in_copy))
+        if all(self._copy.sql(f"select count(distinct _cdc_lsn) from shop.{t}") == [(1,)] for t in self._checked):
+            raise Failed("It loaded the tables afresh, rather than read the log.")
+        return run
+
+    def _run(self, rows: int) -> Run:
+        source = f"{self._bench.url.replace('postgresql', 'postgres+cdc', 1)}?publication={SLOT}&slot=ingestr"
+        match list(self._checked):
+            case [table]:
+                what = [f"--source-uri={source}", f"--source-table=public.{table}", f"--dest-table=shop.{table}"]
+            case _:
+                what = [f"--source-uri={source}&dest_schema=shop"]
+        options = f"--dest-uri={self._copy.setting}", "--yes", "--progress=log", "--no-load-timestamp"
+        folder = self._bench.folder
+        return timed([self._program, "ingest", *what, *options], folder, peers.environment(folder), patience(rows))
 
 
 def _libduckdb() -> Path:
