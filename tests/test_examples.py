@@ -5,16 +5,21 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+import yaml
 
 from cdc_engine import Pipeline
+from tests.support import warehouses
 from tests.support.projects import CDC, rows
 
 CONFIG = Path(__file__).parent.parent / "config"
 MONTHLY = "select month, region, payment, sales, gross from star.monthly_sales order by all"
 
 
-def example(name, folder):
+def example(name, folder, setting=warehouses.setting):
     shutil.copytree(CONFIG / name, folder / name, ignore=shutil.ignore_patterns("*.duckdb*"))
+    if keys := setting(folder):
+        config = folder / name / "cdc.yaml"
+        config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | keys, sort_keys=False))
     return Pipeline.from_file(folder / name)
 
 
@@ -93,6 +98,19 @@ def test_the_extracts_example_builds_a_star_from_files(tmp_path):
     ]
     assert [reject["origin"] for reject in json.loads(cdc("rejects", "--format", "json"))] == ["sales_2024-03-31.csv:4"]
     assert files() == before
+
+
+def test_an_example_gives_the_same_rows_on_both_warehouses(tmp_path):
+    embedded = example("extracts", tmp_path / "a", lambda _: {})
+    server = example("extracts", tmp_path / "b", lambda folder: {"warehouse": warehouses.url_for(folder)})
+    for pipeline in (embedded, server):
+        pipeline.run(once=True)
+
+    project = embedded.project
+    for name in [*project.file_tables, *(f"{project.star}.{model}" for model in project.models)]:
+        wanted, found = (pipeline.query(f"from {name} order by all") for pipeline in (embedded, server))
+        assert wanted.num_rows
+        assert found.equals(wanted), name
 
 
 @pytest.mark.slow

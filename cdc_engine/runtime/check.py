@@ -17,6 +17,8 @@ from cdc_engine.staging import evolve
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform.compiler.binder import bind_models
 from cdc_engine.transform.compiler.graph import Graph
+from cdc_engine.transform.compiler.inputs import bind
+from cdc_engine.transform.compiler.model import Model
 from cdc_engine.transform.incremental.explain import explain
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
 
@@ -55,11 +57,31 @@ def check(project: Project, status: Status, staged: Sequence[StagedTable]) -> Re
             with closing(DuckDBWarehouse(None, project.timezone)) as scratch:
                 unknown = set(project.file_tables) - {table.target for table in tables}
                 models, unbound = bind_models(graph, tables, scratch.session().describe, unknown)
-                faults += unbound.values()
+                faults += [*unbound.values(), *_refused_by_server(project, models)]
                 plans = {model.target: explain(model) for model in models.values()}
     except ConfigError as fault:
         faults.append(fault)
     return Report(findings, captures, [Finding(fault.problem, fault.remedy) for fault in faults], plans)
+
+
+def _refused_by_server(project: Project, models: Mapping[str, Model]) -> list[ConfigError]:
+    if not (project.server and models):
+        return []
+    # Imported on demand, since it is slow to load.
+    from cdc_engine.warehouse.postgres.trial import refusals
+
+    queries = {name: _on_no_rows(model) for name, model in models.items() if model.spec.kind != "calendar"}
+    try:
+        found = refusals(project.server, project.timezone, queries)
+    except CdcError:
+        return []  # The warehouse's own findings say what is wrong with it.
+    problem = "Model {}: the warehouse cannot run it: {}."
+    return [ConfigError(problem.format(name, error.problem), error.remedy) for name, error in found.items()]
+
+
+def _on_no_rows(model: Model) -> str:
+    rows = bind(model.select.sql, model.select.inputs, lambda input_: input_.empty)
+    return f"SELECT {', '.join(['1', *(check.condition for check in model.checks)])} FROM ({rows})"
 
 
 def _source(project: Project, source: Entry, owner: str) -> tuple[list[Finding], list[StagedTable]]:

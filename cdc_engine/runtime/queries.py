@@ -44,7 +44,12 @@ def _run(session: Session, project: Project, text: str, as_of: str | None, known
     if project.dialect == DIALECT and as_of is None and known_at is None:
         with session.transaction(read_only=True):
             return session.read(text)
-    tree = truncate_integer_division(parse_select(text, project.dialect), lambda tried: session.describe(render(tried)))
+
+    def bind(tried: exp.Query) -> None:
+        with session.transaction(read_only=True):
+            session.read(f"SELECT 1 FROM ({render(tried)}) LIMIT 0")
+
+    tree = truncate_integer_division(parse_select(text, project.dialect), bind)
     with session.transaction(read_only=True):
         if as_of is not None or known_at is not None:
             time = None if as_of is None else _time(as_of, project.timezone, "--as-of")

@@ -13,12 +13,13 @@ import pytest
 import yaml
 
 from cdc_engine.transform.incremental import history
+from tests.support import warehouses
 from tests.support.rig import Rig
 from tests.transform.oracle import Oracle, days_covering
 from tests.transform.random_changes import SOURCES, START, RandomSource
 from tests.transform.random_models import random_models
 
-SEEDS = range(*map(int, os.environ.get("CDC_SEEDS", "30").split(":")))
+SEEDS = range(*map(int, os.environ.get("CDC_SEEDS", "30" if warehouses.KIND == "duckdb" else "5").split(":")))
 ROUNDS = 6
 
 

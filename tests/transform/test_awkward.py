@@ -1,8 +1,11 @@
 """Names, values and SQL that generated statements could trip over."""
 
+import re
+
 import pytest
 
 from cdc_engine.sql import quote
+from tests.support import warehouses
 from tests.transform.shop import TABLES, table
 
 NAMES = [
@@ -50,7 +53,8 @@ VALUES = {
     "double": ["nan", "-inf", "0.1"],
     "float": ["0.1", "nan", "1e30"],
     "uuid": [f"{digit * 8}-0000-0000-0000-000000000000" for digit in "0f8"],
-    "json": ['{"a": 1}', '{"a":1}', "null"],
+    # PostgreSQL stores JSON as jsonb, to which spacing is no difference.
+    "json": ['{"a": 1}', '{"a":1}' if warehouses.KIND == "duckdb" else '{"a": 2}', "null"],
     "int[]": ["[1, NULL]", "[]", "[1]"],
     "interval": ["1 month", "31 days", "-1 second"],
     "blob": [r"\x00", r"\xFF", ""],
@@ -189,11 +193,27 @@ SELECTS = [
     f"select s.id, c.name from {S} s join {C} c on c.id = s.amount / 10",
     f"select s.id, c.name from {S} s join {C} c on c.id = (s.amount / 10)::decimal(9,2)",
 ]
+REFUSED_BY_POSTGRES = {
+    "select distinct id from": 'common column name "id" appears more than once',
+    "where exists (from shop.customers c where c.id * 20 = twice)": 'column "twice" does not exist',
+    "c as whole": 'no type like STRUCT|column "c" does not exist',
+    "id + 100, name": "UNION types integer and text cannot be matched",
+    "c.id::text = s.customer_id": "operator does not exist: text = integer",
+    **dict.fromkeys(
+        ("{'a'", "join crm.cities using", "lambda", "for x in", ".upper()", "columns(", "geomean", "favg", "pivot"),
+        "only on DuckDB|no type like STRUCT",
+    ),
+}
+"""A part of a SELECT, and the cause with which its models fail."""
 
 
 @pytest.mark.parametrize("sql", SELECTS)
 def test_unusual_sql_is_kept_equal_to_its_plain_answer(shop, sql):
-    shop.open({"mart": table(sql), "dim": table(sql, kind="dimension")}, TABLES)
+    records = shop.open({"mart": table(sql), "dim": table(sql, kind="dimension")}, TABLES)
+    for part, cause in REFUSED_BY_POSTGRES.items():
+        if warehouses.KIND == "postgres" and part in sql:
+            assert all(record.state == "failed" and re.search(cause, record.cause) for record in records.values())
+            return
     for statements in (
         f"insert into {S} values (3, 1, 30, null), (4, 3, 15, null); update {S} set amount = 7 where id = 2",
         f"insert into {C} values (3, 'Cy', 'Oslo', null); delete from {C} where id = 2",

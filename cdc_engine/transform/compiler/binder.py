@@ -58,7 +58,8 @@ class _Binder:
             return self._describe(bind(render(query), inputs.values(), lambda input_: input_.empty))
 
         tree = truncate_integer_division(self._resolve(definition, definition, inputs), describe)
-        select, columns = Select(tree, tuple(inputs.values()), self._describe), describe(tree)
+        _name_outputs(tree, columns := describe(tree))
+        select = Select(tree, tuple(inputs.values()), self._describe)
         key = _pick(columns, spec.key, "key")
         tracked = tuple(found for found in _pick(columns, spec.track, "track") if found not in key)
         upstream = [self.models[needed].fingerprint for needed in sorted(definition.needs)]
@@ -148,6 +149,14 @@ class _Binder:
             if result.type != "BOOLEAN":
                 raise QueryError(f"it gives {result.type}", "Write a condition that is true for good rows.")
         return Check(name, render(condition), definition.spec.checks[name].action == "reject")
+
+
+def _name_outputs(tree: exp.Query, columns: Sequence[Column]) -> None:
+    """Each engine has its own idea of what `a + 1` is called."""
+    if len(tree.selects) == len(columns) and not tree.find(exp.Columns, exp.Explode) and not tree.is_star:
+        for output, found in zip(list(tree.selects), columns, strict=True):
+            if not isinstance(output, exp.Alias | exp.Column):
+                output.replace(exp.alias_(output, found.name, quoted=True))
 
 
 def _pick(columns: Sequence[Column], names: Iterable[str], option: str) -> tuple[Column, ...]:

@@ -11,7 +11,7 @@ from sqlglot import exp
 from cdc_engine.changes import Column
 from cdc_engine.errors import QueryError
 
-_CAN_FAIL = (exp.Func, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Neg)
+_CAN_FAIL = (exp.Func, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg)
 _LEFT_ALONE = (exp.AggFunc, exp.Connector, exp.Case, exp.If, exp.Coalesce, exp.Exists, exp.TryCast, exp.Try)
 
 

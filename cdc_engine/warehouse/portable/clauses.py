@@ -7,8 +7,14 @@ from sqlglot import exp
 
 from cdc_engine.errors import QueryError
 
-_AGGREGATES = {"arg_max_null", "arg_min_null", "arg_max", "arg_min", "any_value", "count_if"}
-"""Those that are parsed as unknown functions."""
+_AGGREGATES = {
+    *("count", "count_star", "count_if", "countif", "sum", "avg", "mean", "min", "max", "bool_and", "bool_or"),
+    *("bit_and", "bit_or", "any_value", "arbitrary", "first", "last", "list", "array_agg", "string_agg", "listagg"),
+    *("group_concat", "arg_max", "arg_min", "argmax", "argmin", "max_by", "min_by", "arg_max_null", "arg_min_null"),
+    *("median", "quantile", "quantile_cont", "quantile_disc", "percentile_cont", "percentile_disc", "grouping"),
+    *("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop", "covar_pop", "covar_samp"),
+}
+"""Calls are parsed as written, so only their names tell."""
 _KEEP, _NEXT = "_cdc_keep", "_cdc_next"
 
 
@@ -43,10 +49,10 @@ def spell_out_using(joins: Sequence[exp.Join], sources: Sequence[Source]) -> lis
     """Returns what `*` stands for. A shared column comes once, in the left side's place."""
     outputs = [exp.Alias(this=column(name, s.alias), alias=name_of(name)) for s in sources[:1] for name in s.names]
     for join, source in zip(joins, sources[1:], strict=True):
-        left = {output.alias.lower(): output for output in reversed(outputs)}
-        shared = [name.name.lower() for name in join.args.get("using") or ()]
+        left = {_lower(output.alias): output for output in reversed(outputs)}
+        shared = [_lower(name.name) for name in join.args.get("using") or ()]
         if join.method == "NATURAL":
-            shared = [name.lower() for name in source.names if name.lower() in left]
+            shared = [_lower(name) for name in source.names if _lower(name) in left]
         if shared and (join.kind in ("SEMI", "ANTI") or join.method == "ASOF"):
             tests: list[exp.Expr] = [left[name].this.copy().eq(column(name, source.alias)) for name in shared]
             if join.method == "ASOF":
@@ -56,16 +62,16 @@ def spell_out_using(joins: Sequence[exp.Join], sources: Sequence[Source]) -> lis
         if join.kind not in ("SEMI", "ANTI"):
             for name in shared if join.side in ("RIGHT", "FULL") else ():
                 left[name].set("this", exp.Coalesce(this=left[name].this, expressions=[column(name, source.alias)]))
-            own = (name for name in source.names if name.lower() not in shared)
+            own = (name for name in source.names if _lower(name) not in shared)
             outputs += [exp.Alias(this=column(name, source.alias), alias=name_of(name)) for name in own]
     return outputs
 
 
 def align_by_name(union: exp.SetOperation, left: Sequence[str], right: Sequence[str]) -> list[str]:
-    names = [*left, *(name for name in right if name.lower() not in map(str.lower, left))]
+    names = [*left, *(name for name in right if _lower(name) not in map(_lower, left))]
     for side, own in (("this", left), ("expression", right)):
-        has = set(map(str.lower, own))
-        outputs = [exp.Alias(this=column(n) if n.lower() in has else exp.null(), alias=name_of(n)) for n in names]
+        has = set(map(_lower, own))
+        outputs = [exp.Alias(this=column(n) if _lower(n) in has else exp.null(), alias=name_of(n)) for n in names]
         union.set(side, exp.Select(expressions=outputs, from_=exp.From(this=_derived(union.args[side], "_side"))))
     union.set("by_name", None)
     return names
@@ -86,10 +92,14 @@ def _group_by_all(select: exp.Select) -> None:
         select.set("group", exp.Group(expressions=list(map(exp.Literal.number, plain))) if plain else None)
 
 
+def is_aggregate(node: exp.Expr) -> bool:
+    is_call = isinstance(node, exp.Anonymous) and _lower(node.name) in _AGGREGATES
+    return is_call or isinstance(node, exp.Filter | exp.WithinGroup)
+
+
 def _combines(expression: exp.Expr) -> bool:
     return any(
-        isinstance(node, exp.AggFunc | exp.Window)
-        or (isinstance(node, exp.Anonymous) and node.name.lower() in _AGGREGATES)
+        is_aggregate(node) or isinstance(node, exp.Window)
         for node in expression.walk(prune=lambda node: isinstance(node, exp.Select))
     )
 
@@ -107,7 +117,7 @@ def _asof(join: exp.Join, source: Source) -> None:
     """The nearest row is the one that meets the inequality, while the row after it does not."""
 
     def is_own(side: exp.Expr) -> bool:
-        return any(found.table.lower() == source.alias.lower() for found in side.find_all(exp.Column))
+        return any(_lower(found.table) == _lower(source.alias) for found in side.find_all(exp.Column))
 
     on = join.args["on"].unnest()
     tests = [test.unnest() for test in (on.flatten() if isinstance(on, exp.And) else [on])]
@@ -133,7 +143,7 @@ def _distinct_on(select: exp.Select) -> exp.Select:
     """PostgreSQL has it too, but only with an ORDER BY that starts with the same expressions."""
     if not (on := select.args.get("distinct") and select.args["distinct"].args.get("on")):
         return select
-    outputs = {output.alias.lower(): output.this for output in select.selects}
+    outputs = {_lower(output.alias): output.this for output in select.selects}
 
     def meant(term: exp.Expr) -> exp.Expr:
         if term.is_int and not 0 < int(term.name) <= len(outputs):
@@ -141,7 +151,7 @@ def _distinct_on(select: exp.Select) -> exp.Select:
         if term.is_int:
             return list(outputs.values())[int(term.name) - 1].copy()
         is_bare = isinstance(term, exp.Column) and not term.table
-        return (outputs.get(term.name.lower(), term) if is_bare else term).copy()
+        return (outputs.get(_lower(term.name), term) if is_bare else term).copy()
 
     order = select.args.get("order") and select.args["order"].copy()
     for term in order.expressions if order else ():
@@ -163,9 +173,9 @@ def _qualify(select: exp.Select) -> exp.Select:
     select.append("expressions", exp.Alias(this=qualify.this, alias=name_of(_KEEP)))
     on = outer.args.get("distinct") and outer.args["distinct"].args.get("on")
     terms = [term.this for term in order.expressions] if (order := outer.args.get("order")) else []
-    known = {output.this: output.alias for output in select.selects} | {column(name.lower()): name for name in names}
+    known = {output.this: output.alias for output in select.selects} | {column(_lower(name)): name for name in names}
     for term in [*terms, *(list(on.expressions) if on else ())]:
-        plain = column(term.name.lower()) if isinstance(term, exp.Column) and not term.table else term
+        plain = column(_lower(term.name)) if isinstance(term, exp.Column) and not term.table else term
         if not isinstance(term, exp.Literal):
             if plain not in known:
                 known[plain.copy()] = f"_cdc_term{len(known)}"
@@ -179,3 +189,8 @@ def _qualify(select: exp.Select) -> exp.Select:
 
 def _derived(query: exp.Expr, alias: str) -> exp.Subquery:
     return exp.Subquery(this=query, alias=exp.TableAlias(this=name_of(alias)))
+
+
+def _lower(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()

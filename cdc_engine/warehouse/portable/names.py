@@ -8,7 +8,7 @@ Afterwards every name can be folded to lower case, which is how DuckDB's indiffe
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import count
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -94,7 +94,8 @@ class Resolver:
             self.query(inner, ctes, outer)
 
     def _columns_of(self, node: exp.Expr, ctes: Ctes, outer: frozenset[str]) -> Names:
-        if node.args.get("pivots") or node.args.get("joins") or node.args.get("sample"):
+        is_bracketed = isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table)
+        if is_bracketed or any(map(node.args.get, ("pivots", "joins", "sample"))):
             raise QueryError("PIVOT, samples and joins in brackets work only on DuckDB", "Write it with subqueries.")
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
             if not node.db and folded(node.name) in ctes:
@@ -109,8 +110,7 @@ class Resolver:
         if isinstance(node, exp.Lateral) and isinstance(node.this, exp.Subquery):
             return self.query(node.this, ctes, outer)
         self.subqueries(node, ctes, outer)
-        is_range = node.this and node.this.args.get("is_end_exclusive")
-        return ["range" if is_range else "generate_series" if isinstance(node, exp.Table) else "unnest"]
+        return [node.this.name.lower() if isinstance(node.this, exp.Anonymous) else "unnest"]
 
     def _with(self, node: exp.Expr, ctes: Ctes, outer: frozenset[str]) -> Ctes:
         for cte in clause.expressions if (clause := node.args.get("with_")) else ():
@@ -124,6 +124,8 @@ class Resolver:
         return ctes
 
     def _select(self, select: exp.Select, ctes: Ctes, outer: frozenset[str]) -> Names:
+        if select.args.get("sample"):
+            raise QueryError("USING SAMPLE works only on DuckDB", "Use ORDER BY and LIMIT.")
         # After a leading FROM, sqlglot hangs the joins on the first table.
         if (start := select.args.get("from_")) and (early := start.this.args.pop("joins", None)):
             select.set("joins", [*early, *(select.args.get("joins") or ())])
@@ -140,7 +142,7 @@ class Resolver:
             "expressions", [item for output in select.selects for item in _expanded(output, sources, everything)]
         )
         names = _name_outputs(select)
-        _inline_aliases(select, outer | visible)
+        _inline_aliases(select, visible)
         clauses.standardise(select, sources)
         return names
 
@@ -196,12 +198,27 @@ def _name_outputs(select: exp.Select) -> Names:
 
 
 def _inline_aliases(select: exp.Select, columns: frozenset[str]) -> None:
-    """DuckDB lets any clause use an output's name, where no column has it."""
-    aliases = {name: output for output in select.selects if (name := folded(output.alias)) not in columns}
-    for found in [node for node in _own(select) if isinstance(node, exp.Column) and not node.table] if aliases else ():
-        output = aliases.get(folded(found.name))
-        is_by_name = found.parent is select.args.get("group") or (
-            isinstance(found.parent, exp.Ordered) and found.parent.parent is select.args.get("order")
-        )
-        if output and not is_by_name and found.find_ancestor(exp.Alias) is not output:
+    """DuckDB lets any clause use an output's name, where no column has it or HAVING could not see that column."""
+    aliases = {folded(output.alias): output for output in select.selects}
+    group = select.args.get("group")
+    grouped = {folded(found.name) for found in group.find_all(exp.Column)} if group else set()
+    for found in [node for node in _own(select) if isinstance(node, exp.Column) and not node.table]:
+        if not (output := aliases.get(name := folded(found.name))):
+            continue
+        path = list(takewhile(lambda node: node is not select, _upwards(found)))
+        clause = path[-1]
+        if clause.arg_key == "expressions":
+            is_alias = name not in columns and (output.index or 0) < (clause.index or 0)
+        elif clause.arg_key == "having" and name in columns:
+            is_alias = name not in grouped and not any(map(clauses.is_aggregate, path))
+        else:
+            is_by_name = (clause.arg_key, len(path)) in (("group", 2), ("order", 3))
+            is_alias = name not in columns and not is_by_name
+        if is_alias:
             found.replace(exp.Paren(this=output.this.copy()))
+
+
+def _upwards(node: exp.Expr | None) -> Iterator[exp.Expr]:
+    while node:
+        yield node
+        node = node.parent

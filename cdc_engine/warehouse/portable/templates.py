@@ -10,7 +10,8 @@ from typing import NamedTuple
 _SMALL, _LARGE = 1_987_000_000, 1_987_000_000_000
 """The stand-ins for integers count on from these, so that each has the type of what it stands for."""
 _TOKEN = re.compile(
-    r"""TIMESTAMPTZ\ '(?P<time>[-+:.T\d]+)' | '[^']*' | "[^"]*"
+    r"""TIMESTAMPTZ\ '(?P<time>[-+:.T\d]+)' | \b[eE]'(?:\\.|[^'\\])*' | '[^']*' | "[^"]*"
+    | --[^\n]* | /\*[\s\S]*?\*/ | (\$\w*\$)[\s\S]*?\2
     | \b(?i:DECIMAL|NUMERIC|INTERVAL|BY|ON)[ (]+\d+(?:,\s*\d+)*
     | \b(?P<scratch>_cdc_scratch_\d+)\b | (?<![\w.])(?<![\d.][eE][-+])(?P<integer>\d{1,18})(?![\w.])""",
     re.VERBOSE,

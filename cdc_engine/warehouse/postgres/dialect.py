@@ -1,99 +1,131 @@
-"""Expressions and types of the working dialect, as PostgreSQL has to be told them to give DuckDB's results."""
+"""Expressions of the working dialect, as PostgreSQL has to be told them to give DuckDB's results."""
 
-import json
 import re
 from collections.abc import Callable
 from typing import Any
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.errors import ErrorLevel, SqlglotError
+from sqlglot.errors import SqlglotError
 from sqlglot.parsers.duckdb import DuckDBParser
 
 from cdc_engine.errors import QueryError
-from cdc_engine.warehouse.postgres import functions
+from cdc_engine.warehouse.postgres import casts, functions
+from cdc_engine.warehouse.postgres.calls import call, in_zone
+from cdc_engine.warehouse.postgres.casts import own_type as own_type
+from cdc_engine.warehouse.postgres.spelling import Writer, has_hole, only_duckdb, spelt
 
-_TYPES = {
-    "TINYINT": "SMALLINT",
-    "UTINYINT": "SMALLINT",
-    "USMALLINT": "INT",
-    "UINT": "BIGINT",
-    "UBIGINT": "DECIMAL(20, 0)",
-    "INT128": "DECIMAL(38, 0)",
-    "UINT128": "DECIMAL(39, 0)",
-    "JSON": "JSONB",
-    "ENUM": "TEXT",
-    "TIMESTAMP_S": "TIMESTAMP",
-    "TIMESTAMP_MS": "TIMESTAMP",
+_PARSED = ("CAST", "TRY_CAST", "TRY", "EXTRACT", "TRIM", "SUBSTRING", "POSITION", "COLUMNS", "UNNEST", "ARRAY")
+"""The rest stay calls as written, since sqlglot's idea of a function is not always DuckDB's."""
+_ALIKE = (
+    *(exp.Case, exp.If, exp.Coalesce, exp.Exists, exp.Connector, exp.Array, exp.Unnest, exp.RowNumber, exp.Lead),
+    *(exp.CurrentDate, exp.CurrentTimestamp, exp.Localtimestamp),
+)
+_REFUSED = {
+    exp.Collate: "COLLATE",
+    exp.Comprehension: "a list comprehension",
+    exp.Dot: "a struct's field, or a call with a dot,",
+    exp.Glob: "GLOB",
+    exp.Lambda: "a lambda",
+    exp.PropertyEQ: "a STRUCT, or a named argument,",
+    exp.Kwarg: "a named argument",
+    exp.Placeholder: "a parameter",
+    exp.Parameter: "a parameter",
 }
-_OWN_TYPES = {
-    "smallint": "SMALLINT",
-    "integer": "INTEGER",
-    "bigint": "BIGINT",
-    "real": "FLOAT",
-    "double precision": "DOUBLE",
-    "boolean": "BOOLEAN",
-    "date": "DATE",
-    "time without time zone": "TIME",
-    "timestamp without time zone": "TIMESTAMP",
-    "timestamp with time zone": "TIMESTAMPTZ",
-    "interval": "INTERVAL",
-    "uuid": "UUID",
-    "bytea": "BLOB",
-    "jsonb": "JSON",
-    "numeric": "DOUBLE",
-}
-_AS_WRITTEN = {*functions.NAMES, "ARG_MAX_NULL", "ARG_MIN_NULL"} - {"DATE_TRUNC"}
+_NOT_ONLY_TEXT = re.compile(r"(?i)[^a-z]|$|(t|f|y|n|true|false|yes|no|null|nan|inf|infinity|epoch|[\da-f-]{32,})$")
+
+
+class _Dialect(DuckDB):
+    def to_json_path(self, path: Any) -> Any:
+        return path
 
 
 class _Parser(DuckDBParser):
-    FUNCTIONS = {name: build for name, build in DuckDBParser.FUNCTIONS.items() if name not in _AS_WRITTEN}  # noqa: RUF012
-    FUNCTION_PARSERS = {  # noqa: RUF012
-        name: parse for name, parse in DuckDBParser.FUNCTION_PARSERS.items() if name not in _AS_WRITTEN
-    }
+    FUNCTIONS = {name: build for name, build in DuckDBParser.FUNCTIONS.items() if name in _PARSED}  # noqa: RUF012
+    FUNCTION_PARSERS = {name: parse for name, parse in DuckDBParser.FUNCTION_PARSERS.items() if name in _PARSED}  # noqa: RUF012
+    LAMBDAS = {}  # noqa: RUF012
+
+    def _parse_extract(self) -> exp.Extract:
+        part = self._parse_var_or_string(upper=True)
+        self._match_texts(("FROM", ","))
+        return exp.Extract(this=part, expression=self._parse_bitwise())
 
 
 def parse(text: str) -> list[exp.Expr]:
-    dialect = DuckDB()
+    dialect = _Dialect()
     try:
-        return [tree for tree in _Parser(dialect=dialect).parse(dialect.tokenize(text), text) if tree]
+        trees = _Parser(dialect=dialect).parse(dialect.tokenize(text), text)
     except (SqlglotError, RecursionError):
         raise QueryError("the SQL has syntax that works only on DuckDB", "Write it in standard SQL.") from None
+    return [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
 
 
 def render(tree: exp.Expr) -> str:
     root = exp.Paren(this=tree)
-    # Innermost first, so that a rewrite may copy its operands.
+    # Innermost first, so that a rewrite may take its operands along.
     for node in reversed(list(tree.dfs())):
-        if (rewrite := _REWRITES.get(type(node))) and (new := rewrite(node)) is not None:
-            parent, key, index = node.parent or root, node.arg_key or "this", node.index
-            parent.set(key, new, index)
+        parent, key, index = node.parent or root, node.arg_key or "this", node.index
+        if rewrite := _REWRITES.get(type(node)):
+            if (new := rewrite(node)) is not None:
+                parent.set(key, new, index)
+        elif type(node) in _REFUSED or (isinstance(node, exp.Func) and not isinstance(node, _ALIKE)):
+            raise only_duckdb(_REFUSED.get(type(node), node.key.upper()))
     try:
-        return str(root.this.sql("postgres", copy=False, comments=False, unsupported_level=ErrorLevel.RAISE))
+        return Writer().generate(root.this, copy=False)
     except SqlglotError as error:
         raise QueryError(f"the SQL cannot be run on PostgreSQL: {error}", "Write it another way.") from None
 
 
-def own_type(name: str) -> str:
-    """The working dialect's name for a type of PostgreSQL's."""
-    if name.endswith("[]"):
-        return f"{own_type(name[:-2])}[]"
-    size = re.fullmatch(r"numeric(\((\d+),\d+\))", name)
-    return f"DECIMAL{size[1]}" if size and int(size[2]) <= 38 else _OWN_TYPES.get(name, "VARCHAR")
+def column_type(type_: exp.DataType) -> str:
+    """Text sorts by its bytes, as on DuckDB, whatever the database's collation."""
+    sql = render(type_)
+    return f'{sql} COLLATE "C"' if sql.startswith("TEXT") else sql
 
 
-def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
-    return exp.Anonymous(this=name, expressions=[argument.copy() for argument in arguments])
+def _literal(node: exp.Literal) -> exp.Expr | None:
+    if not node.is_string:
+        return spelt("CAST($1 AS FLOAT8)", node) if "e" in node.name.lower() else None
+    # Where no column's collation would reach it.
+    parent = node.parent
+    is_result = isinstance(parent, exp.Alias | exp.Tuple | exp.Array) or node.arg_key in ("true", "false", "default")
+    if isinstance(parent, exp.Alias) and isinstance(
+        parent.parent and parent.parent.parent, exp.SetOperation | exp.Insert | exp.Subquery
+    ):
+        # Only a bare literal takes its type from the other branch, or from the column that it goes into.
+        return None if _NOT_ONLY_TEXT.match(node.name) else spelt('(CAST($1 AS TEXT) COLLATE "C")', node)
+    is_result |= isinstance(parent, exp.Anonymous) and parent.name.lower() in ("coalesce", "if", "least", "greatest")
+    is_ranked = isinstance(parent, exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between)
+    return spelt('($1 COLLATE "C")', node) if is_result or is_ranked else None
 
 
-def _cast(value: exp.Expr, type_: str) -> exp.Expr:
-    return exp.Cast(this=value, to=exp.DataType.build(type_, dialect="postgres"))
+def _anonymous(node: exp.Anonymous) -> exp.Expr:
+    name, parent, arguments = node.name.lower(), node.parent, node.expressions
+    if name in ("range", "generate_series"):
+        rows = f"{name}_of($*)"
+        return spelt(rows if isinstance(parent, exp.Table | exp.Lateral) else f"ARRAY(SELECT {rows})", *arguments)
+    if name == "strptime" and _is_tried(node):
+        name = "try_strptime"
+    if isinstance(parent, exp.WithinGroup) and node.arg_key == "this":
+        return node
+    if isinstance(parent, exp.IgnoreNulls) and isinstance(parent.parent, exp.Window):
+        arguments = [*arguments[:-1], exp.IgnoreNulls(this=arguments[-1])]
+    return call(name, *arguments, is_windowed=isinstance(parent, exp.Window) and node.arg_key == "this")
 
 
-def _type(node: exp.DataType) -> exp.Expr | None:
-    if node.this.name in ("STRUCT", "MAP", "UNION"):
-        raise QueryError(f"PostgreSQL has no type like {node.this.name}", "Select its fields, or make it JSON.")
-    return exp.DataType.build(name, dialect="postgres") if (name := _TYPES.get(node.this.name)) else None
+def _within_group(node: exp.WithinGroup) -> exp.Expr:
+    name, (term, *_) = node.this.name.lower(), node.expression.expressions
+    if name not in ("percentile_cont", "percentile_disc") or term.args.get("desc"):
+        raise only_duckdb(f"this {name} WITHIN GROUP")
+    return call(name, term.this, *node.this.expressions)
+
+
+def _over(node: exp.Filter | exp.Window) -> exp.Expr | None:
+    """An aggregate may have become several, or have gained a cast, so it places the clause itself."""
+    if not has_hole(aggregate := node.this, "$over"):
+        return None
+    node.set("this", spelt(""))
+    aggregate.append("over", node)
+    return aggregate
 
 
 def _null_safe(node: exp.NullSafeEQ) -> exp.Expr | None:
@@ -102,103 +134,127 @@ def _null_safe(node: exp.NullSafeEQ) -> exp.Expr | None:
         return None
     if not isinstance(node.find_ancestor(exp.Join, exp.Where, exp.Alias, exp.Not, exp.Or), exp.Join | exp.Where):
         return None
-
-    def boxed(own: exp.Expr, other: exp.Expr) -> exp.Expr:
-        # The branch that is never taken gives both sides one type, and is gone before the join is planned.
-        typed = exp.Case(ifs=[exp.If(this=exp.false(), true=other.copy())], default=own.copy())
-        return exp.Array(expressions=[typed])
-
-    return exp.EQ(this=boxed(node.left, node.right), expression=boxed(node.right, node.left))
-
-
-def _try_cast(node: exp.TryCast) -> exp.Expr:
-    value = _cast(node.this.copy(), "TEXT") if isinstance(node.this, exp.Null) or node.this.is_string else node.this
-    if not node.to.is_type("decimal"):
-        return _call("try_cast", value, exp.Cast(this=exp.null(), to=node.to.copy()))
-    digits, scale = (exp.Literal.number(size.name) for size in [*node.to.expressions, exp.Literal.number(0)][:2])
-    number = _call("try_cast", value, _cast(exp.null(), "DECIMAL"))
-    return exp.Cast(this=_call("fitted", number, digits, scale), to=node.to.copy())
+    # The branch that is never taken gives both sides one type, and is gone before the join is planned.
+    form = "ARRAY[CASE WHEN FALSE THEN $2 ELSE $1 END] = ARRAY[CASE WHEN FALSE THEN $1 ELSE $2 END]"
+    # An array of a NULL list is empty, as is that of an empty list.
+    return spelt(
+        f"({form} AND CASE WHEN ($1) IS NULL THEN ($2) IS NULL ELSE ($2) IS NOT NULL END)", node.left, node.right
+    )
 
 
-def _plain_cast(node: exp.Cast) -> exp.Expr | None:
-    value = node.this
-    if isinstance(value, exp.DPipe) and value.this.is_string and value.this.name == "0x":
-        return _call("from_hex_digits", value.expression)
-    if value.is_string and node.to.is_type("array"):
-        return exp.Cast(this=exp.Literal.string(value.name.translate(str.maketrans("[]", "{}"))), to=node.to.copy())
-    return None
+def _is_tried(node: exp.Expr) -> bool:
+    """Whether a NULL here makes a TRY around it NULL. PostgreSQL cannot catch an error in an expression."""
+    parent = node.parent
+    while isinstance(
+        parent, exp.Paren | exp.Neg | exp.Cast | exp.Add | exp.Sub | exp.Mul | exp.Div | exp.IntDiv | exp.Mod
+    ):
+        parent = parent.parent
+    return isinstance(parent, exp.Try)
 
 
-def _best(node: exp.Expr, value: exp.Expr, by: exp.Expr, *, highest: bool, skips_nulls: bool) -> exp.Expr:
-    """`arg_max` and its kin. A FILTER around the call has been left for this to take in."""
-    needed = [
-        exp.Not(this=exp.Is(this=exp.paren(e), expression=exp.null())) for e in ([by, value] if skips_nulls else [by])
-    ]
-    own = [node.expression.this] if isinstance(node, exp.Filter) else []
-    order = exp.Order(this=value.copy(), expressions=[exp.Ordered(this=by.copy(), desc=highest, nulls_first=highest)])
-    values = exp.Filter(this=_call("array_agg", order), expression=exp.Where(this=exp.and_(*needed, *own)))
-    return exp.Bracket(this=exp.Paren(this=values), expressions=[exp.Literal.number(1)], offset=1)
+def _division(name: str) -> Callable[[exp.Binary], exp.Expr]:
+    return lambda node: spelt(f"{'try_' * _is_tried(node)}{name}($*)", node.left, node.right)
 
 
-def _arg_extreme(node: exp.Expr) -> exp.Expr | None:
-    call = node.this if isinstance(node, exp.Filter) else node
-    if call is node and isinstance(node.parent, exp.Filter) and node.arg_key == "this":
+def _like(node: exp.Like | exp.ILike) -> exp.Expr | None:
+    if isinstance(node.parent, exp.Escape) and isinstance(node, exp.Like):
         return None
-    if isinstance(call, exp.ArgMax | exp.ArgMin):
-        return _best(node, call.this, call.expression, highest=isinstance(call, exp.ArgMax), skips_nulls=True)
-    if isinstance(call, exp.Anonymous) and (name := call.name.lower()) in ("arg_max_null", "arg_min_null"):
-        return _best(node, *call.expressions[:2], highest="max" in name, skips_nulls=False)
-    return None
+    sides = "lower_of($1) {}LIKE lower_of($2)" if isinstance(node, exp.ILike) else "($1) {}LIKE ($2)"
+    form = sides.format("NOT " * bool(node.args.get("negate")))
+    return spelt(form if isinstance(node.parent, exp.Escape) else f"({form} ESCAPE '')", node.left, node.right)
 
 
-def _anonymous(node: exp.Anonymous) -> exp.Expr | None:
-    if node.name.lower() == "hash":
-        return _call("hash_record_extended", _call("ROW", *node.expressions), exp.Literal.number(0))
-    return _arg_extreme(node)
+def _joined(node: exp.DPipe) -> exp.Expr:
+    sides = ("$1" if node.left.is_string else "piece_of($1)", "$2" if node.right.is_string else "piece_of($2)")
+    is_text = node.left.is_string or node.right.is_string
+    return spelt(("({} || {})" if is_text else "joined({}, {})").format(*sides), node.left, node.right)
 
 
-def _json(parts: list[tuple[str, exp.Expr]], brackets: str) -> exp.Expr:
-    """As text without spaces, where PostgreSQL's own functions would add them, and take at most 100 values."""
-    items = []
-    for prefix, value in parts:
-        text = _cast(_call("to_json", _cast(value.copy(), "TEXT") if value.is_string else value), "TEXT")
-        known = exp.Coalesce(this=text, expressions=[exp.Literal.string("null")])
-        items.append(exp.DPipe(this=exp.Literal.string(prefix), expression=known))
-    joined = _call("array_to_string", _cast(exp.Array(expressions=items), "TEXT[]"), exp.Literal.string(","))
-    return _cast(_call("concat", exp.Literal.string(brackets[0]), joined, exp.Literal.string(brackets[1])), "JSON")
+def _bracket(node: exp.Bracket) -> exp.Expr:
+    index = node.expressions[0]
+    if not isinstance(index, exp.Slice):
+        return call("list_extract", node.this, index)
+    if index.args.get("step"):
+        raise only_duckdb("a slice with a step")
+    return call(
+        "list_slice", node.this, index.this or exp.Literal.number(1), index.expression or exp.Literal.number(-1)
+    )
 
 
-def _json_object(node: exp.JSONObject) -> exp.Expr:
-    if not all(pair.this.is_string for pair in node.expressions):
-        return _call("json_build_object", *(part for pair in node.expressions for part in (pair.this, pair.expression)))
-    return _json([(f"{json.dumps(p.this.name, ensure_ascii=False)}:", p.expression) for p in node.expressions], "{}")
+def _array(node: exp.Array) -> exp.Expr | None:
+    return (
+        None
+        if any(isinstance(item, exp.Query) for item in node.expressions[:1])
+        else call("list_value", *node.expressions)
+    )
 
 
-def _series(node: exp.Explode) -> exp.Expr | None:
-    return node.this.copy() if isinstance(node.this, exp.GenerateSeries) else None
+def _any(node: exp.Any) -> exp.Expr | None:
+    return None if isinstance(node.this.unnest(), exp.Query) else spelt("ANY(SELECT unnest($1))", node.this)
 
 
-def _extract(node: exp.Extract) -> exp.Expr | None:
-    return _call(node.name.lower(), node.expression) if node.name.upper() in functions.NAMES else None
+def _interval(node: exp.Interval) -> exp.Expr | None:
+    if not node.unit:
+        return None
+    unit = node.unit.name.lower().removesuffix("s")
+    if unit not in (*functions.UNITS, "quarter"):
+        return None
+    one = "3 months" if unit == "quarter" else f"1 {unit}"
+    if node.this.is_string:
+        return spelt(f"(CAST($1 AS FLOAT8) * INTERVAL '{one}')", node.this)
+    return spelt(f"({'($1)' if unit.endswith('second') else 'trunc($1)'} * INTERVAL '{one}')", node.this)
+
+
+def _unnest(node: exp.Explode) -> exp.Expr:
+    if has_hole(node.this, "ARRAY(SELECT "):
+        return spelt(node.this.name.removeprefix("ARRAY(SELECT ").removesuffix(")"), *node.this.expressions)
+    return spelt("unnest($*)", node.this, *node.expressions)
+
+
+def _trim(node: exp.Trim) -> exp.Expr:
+    name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(
+        node.text("position").upper() or node.args.get("position") or "", "trim"
+    )
+    return call(name, *filter(None, [node.this, node.expression]))
+
+
+def _as_call(name: str, *keys: str) -> Callable[[exp.Expr], exp.Expr]:
+    return lambda node: call(name, *filter(None, map(node.args.get, keys or ("this", "expression"))))
 
 
 _REWRITES: dict[type, Callable[[Any], exp.Expr | None]] = {
     exp.Anonymous: _anonymous,
-    exp.ArgMax: _arg_extreme,
-    exp.ArgMin: _arg_extreme,
-    exp.Cast: _plain_cast,
-    exp.DataType: _type,
-    exp.Div: lambda node: _call("divide", node.left, node.right),
-    exp.Explode: _series,
-    exp.Extract: _extract,
-    exp.Filter: _arg_extreme,
-    exp.IntDiv: lambda node: _call("whole_divide", node.left, node.right),
-    exp.JSONArray: lambda node: _json([("", item) for item in node.expressions], "[]"),
-    exp.JSONObject: _json_object,
+    exp.Any: _any,
+    exp.Array: _array,
+    exp.AtTimeZone: lambda node: in_zone(node.this, node.args["zone"]),
+    exp.Bracket: _bracket,
+    exp.Cast: lambda node: casts.try_cast(node) if _is_tried(node) else casts.cast(node),
+    exp.DataType: casts.data_type,
+    exp.Div: lambda node: spelt("divide($*)", node.left, node.right),
+    exp.DPipe: _joined,
+    exp.Explode: _unnest,
+    exp.Extract: lambda node: call("date_part", exp.Literal.string(node.name), node.expression),
+    exp.Filter: _over,
+    exp.IgnoreNulls: lambda node: node.this if isinstance(node.parent, exp.Window) else None,
+    exp.ILike: _like,
+    exp.IntDiv: _division("whole_divide"),
+    exp.Interval: _interval,
+    exp.JSONExtract: _as_call("json_extract"),
+    exp.JSONExtractScalar: _as_call("json_extract_string"),
+    exp.Like: _like,
+    exp.Literal: _literal,
+    exp.Mod: _division("remainder"),
     exp.NullSafeEQ: _null_safe,
-    exp.RegexpFullMatch: lambda node: _call("regexp_full_match", node.this, node.expression),
-    exp.SHA2: lambda node: _call("sha256_of", node.this),
-    # There is no catching an error in an expression. The transformer then tries again in a plainer way.
-    exp.Try: lambda node: exp.Paren(this=node.this.copy()),
-    exp.TryCast: _try_cast,
+    exp.Pow: _as_call("power"),
+    exp.RegexpFullMatch: _as_call("regexp_full_match"),
+    exp.RegexpLike: _as_call("regexp_matches", "this", "expression", "flag"),
+    exp.SimilarTo: _as_call("regexp_full_match"),
+    exp.StartsWith: _as_call("starts_with"),
+    exp.StrPosition: _as_call("strpos", "this", "substr"),
+    exp.Substring: _as_call("substring", "this", "start", "length"),
+    exp.Trim: _trim,
+    exp.Try: lambda node: exp.Paren(this=node.this),
+    exp.TryCast: casts.try_cast,
+    exp.Window: _over,
+    exp.WithinGroup: _within_group,
 }

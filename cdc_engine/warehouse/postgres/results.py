@@ -23,13 +23,12 @@ def read(
     with closing(DuckDBWarehouse(None, timezone)) as warehouse:
         stand_in = warehouse.session()
         for (schema, name), columns in tables:
-            if schema.lower() in ("information_schema", "pg_catalog"):
-                continue  # DuckDB has its own, and lets nobody add to them.
             stand_in.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema or 'main')}")
             stand_in.run(f"CREATE TABLE IF NOT EXISTS {quote(schema or 'main', name)} ({declared(columns)})")
         stand_in.run("SET enable_external_access = false")
-        names = stand_in.read(query, rows=0).column_names
-        types = [column.type for column in stand_in.describe(query)]
+        stand_in.read(query, rows=0)
+        described = stand_in.describe(query)
+        names, types = [column.name for column in described], [column.type for column in described]
         cells = [f"c{index}" for index in range(len(names))]
         # Cast there too, so that what is read here is the text of just that type.
         texts = _texts(

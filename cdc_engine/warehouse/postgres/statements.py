@@ -125,7 +125,7 @@ def _creation(tree: exp.Create, find: Callable[[exp.Table], Stored], resolver: R
         sql = f"({', '.join(map(quote, outputs))}) AS {_rendered(tree.expression)}"
     else:
         outputs = tuple(spell(column.name) for column in tree.this.expressions)
-        types = (dialect.render(column.args["kind"]) for column in tree.this.expressions)
+        types = (dialect.column_type(column.args["kind"]) for column in tree.this.expressions)
         sql = ", ".join(f"{quote(name)} {type_}" for name, type_ in zip(outputs, types, strict=True))
     kind: Kind = "view" if tree.kind == "VIEW" else "table"
     return Statement(kind, sql, target, bool(tree.args.get("replace")), bool(tree.args.get("exists")), outputs)
@@ -136,6 +136,8 @@ def _alteration(tree: exp.Alter, target: Stored) -> Statement:
     if isinstance(action, exp.AlterColumn):
         cast = exp.Cast(this=exp.Column(this=action.this.copy()), to=action.args["dtype"].copy())
         action.set("using", action.args.get("using") or cast)
+    if key := {exp.AlterColumn: "dtype", exp.ColumnDef: "kind"}.get(type(action)):
+        action.set(key, exp.Var(this=dialect.column_type(action.args[key])))
     sql = _rendered(action)
     is_new = isinstance(action, exp.ColumnDef)
     prefix = f"ADD COLUMN {'IF NOT EXISTS ' * bool(action.args.get('exists'))}" if is_new else ""
