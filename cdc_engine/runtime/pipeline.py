@@ -32,7 +32,7 @@ from cdc_engine.runtime.status import Status, add_source_status, warehouse_statu
 from cdc_engine.runtime.verification import Verification, Verify
 from cdc_engine.staging.tables import definitions, parse
 from cdc_engine.transform.compiler.graph import Graph
-from cdc_engine.warehouse.adapter import MoreMemoryGranted, Warehouse, WarehouseAway
+from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Overtaken, Warehouse, WarehouseAway
 
 log = structlog.get_logger()
 
@@ -108,15 +108,15 @@ class Pipeline:
 
     def check(self) -> Report:
         """Test the sources and the models, and change nothing."""
+        findings: list[Finding] = []
         try:
-            findings, status = access.check(self.project), self._read({"command": "status"})
+            findings += access.check(self.project)
+            status = self._read({"command": "status"})
         except WarehouseError as error:
             if not self.project.server:
                 raise
-            findings, status = (
-                [Finding(error.problem, error.remedy)],
-                warehouse_status(None, self.project, running=False),
-            )
+            findings = findings or [Finding(error.problem, error.remedy)]
+            status = warehouse_status(None, self.project, running=False)
         staged = self._read({"command": "tables"}) if status["tables"] else []
         report = check(self.project, status, list(map(parse, staged)))
         return report._replace(sources=report.sources | ({"(the warehouse)": findings} if findings else {}))
@@ -168,9 +168,13 @@ class Pipeline:
             nonlocal was_reached
             if was_reached and self._stopping.is_set():
                 raise Interrupted
-            with self._replicator(progress) as replicator:
-                was_reached = True
-                work(replicator)
+            try:
+                with self._replicator(progress) as replicator:
+                    was_reached = True
+                    work(replicator)
+            except InUse as error:
+                # Until the server notices that our earlier connections are dead, they keep their locks.
+                raise WarehouseAway(error.problem, error.remedy) if was_reached else error from None
 
         def failed(error: WarehouseAway, pause: float) -> None:
             if not was_reached:
@@ -227,7 +231,7 @@ class Pipeline:
     def _read(self, request: Request) -> Any:
         return access.read(self.project, request, lambda found, running: self._answer(request, found, running=running))
 
-    @retry(retry=retry_if_exception_type(MoreMemoryGranted), reraise=True)
+    @retry(retry=retry_if_exception_type((MoreMemoryGranted, Overtaken)), reraise=True)
     def _answer(self, request: Request, warehouse: Warehouse | None, *, running: bool) -> Any:
         if warehouse is None and request["command"] == "status":
             return warehouse_status(None, self.project, running=False)

@@ -24,6 +24,10 @@ class WarehouseAway(WarehouseError):
     """Its server cannot be reached for now. A run has to start over from what was committed."""
 
 
+class Overtaken(WarehouseError):
+    """A table was written anew after the transaction began, which therefore saw it empty. Another try sees its rows."""
+
+
 class InUse(WarehouseError):
     """Another program is writing it."""
 

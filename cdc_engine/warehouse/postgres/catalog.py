@@ -6,6 +6,7 @@ from typing import NamedTuple
 import structlog
 
 from cdc_engine.sql import literal
+from cdc_engine.warehouse.adapter import Overtaken
 from cdc_engine.warehouse.postgres import functions
 from cdc_engine.warehouse.postgres.connection import Connection
 
@@ -16,6 +17,7 @@ MARK = "cdc-engine warehouse data"
 MADE = f"{functions.SCHEMA}.made"
 """Lists the public tables and views that are ours. The comment cannot tell, as users may write their own."""
 
+_FIRST_USER_OID = 16384
 _ROLE = "CASE {0} WHEN 0 THEN 'PUBLIC' ELSE {0}::regrole::text END"
 _FITTINGS = f"""
     SELECT format('GRANT %s %s ON %s TO %s%s', privilege_type, part, c.oid::regclass, {_ROLE.format("grantee")},
@@ -79,6 +81,16 @@ def columns_and_query(connection: Connection, name: str) -> list[tuple[object, .
         SELECT attname, atttypid, atttypmod, pg_get_viewdef(attrelid) FROM pg_attribute
         WHERE attrelid = {literal(name)}::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
     """)
+
+
+def confirm_reads(connection: Connection) -> None:
+    """The transaction sees pg_class as it was at its start, and `pg_relation_filenode` as it is now."""
+    if connection.rows(f"""
+        SELECT 1 FROM pg_locks LEFT JOIN pg_class ON oid = relation
+        WHERE pid = pg_backend_pid() AND current_setting('transaction_read_only')::boolean
+            AND relation >= {_FIRST_USER_OID} AND pg_relation_filenode(relation) <> coalesce(relfilenode, 0)
+    """):
+        raise Overtaken("A table got other columns while it was being read.", "Try again.")
 
 
 def register(connection: Connection, name: str) -> None:

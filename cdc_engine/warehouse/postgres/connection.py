@@ -26,6 +26,7 @@ _DEFAULTS = {
 _SETTINGS = {
     "search_path": f"{functions.SCHEMA}, pg_catalog",
     "standard_conforming_strings": "on",
+    "quote_all_identifiers": "off",
     "DateStyle": "ISO, YMD",
     "IntervalStyle": "postgres",
     "extra_float_digits": "3",

@@ -73,7 +73,7 @@ def _fixed(values: pa.Array, name: str) -> NDArray[Any]:
         micros = np.array(
             values.cast(pa.time64("us") if name == "time" else pa.duration("us")).view(pa.int64()).fill_null(0)
         )
-        return (micros if name == "time" else np.column_stack([micros, np.zeros_like(micros)])).astype(">i8")
+        return np.array(micros if name == "time" else np.column_stack([micros, np.zeros_like(micros)]), ">i8")
     return _since_2000(values.cast(pa.timestamp("us", values.type.tz)).view(pa.int64()), _MICROS).astype(">i8")
 
 

@@ -13,7 +13,7 @@ from cdc_engine.errors import CdcError, QueryError
 from cdc_engine.sql import literal, quote
 from cdc_engine.warehouse.adapter import Turn
 from cdc_engine.warehouse.portable.names import Stored, folded, shortened
-from cdc_engine.warehouse.postgres import copying, dialect, results, statements
+from cdc_engine.warehouse.postgres import catalog, copying, dialect, results, statements
 from cdc_engine.warehouse.postgres.connection import Connection
 from cdc_engine.warehouse.postgres.objects import Objects
 from cdc_engine.warehouse.postgres.scratch import FEW_ROWS, ScratchTables
@@ -101,7 +101,9 @@ class PostgresSession:
                 if table := self._table(name if name[0] else ("pg_temp", name[1])):
                     types = map(dialect.own_type, table.types)
                     tables.append((name, list(map(Column, table.shape.stored.columns, types))))
-        return results.read(self._connection, query, tables, lambda: self._translate(query)[0].sql, self._timezone)
+        result = results.read(self._connection, query, tables, lambda: self._translate(query)[0].sql, self._timezone)
+        catalog.confirm_reads(self._connection)
+        return result
 
     def describe(self, query: str) -> tuple[Column, ...]:
         return self._describe(query)
