@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 POSTGRES ?= 18
 MYSQL ?= 9.6
+ON_POSTGRES := tests/transform tests/files/test_any_order.py tests/postgres/test_types.py tests/capture/test_random_ddl.py \
+	$(addprefix tests/behaviour/test_postgres.py::,TestLog TestSnapshots) tests/sqlite/test_suites.py
 
-.PHONY: demo test test-newest quick lint bench
+.PHONY: demo test test-newest test-postgres-warehouse quick lint bench
 
 demo: .venv/ready
 	$(BIN)/cdc demo
@@ -14,6 +16,9 @@ test: .venv/ready
 test-newest: .venv/ready
 	CDC_POSTGRES_VERSION=$(POSTGRES) $(BIN)/pytest -n 2 --dist worksteal tests/postgres tests/behaviour/test_postgres.py tests/capture/test_log.py
 	CDC_MYSQL_VERSION=$(MYSQL) $(BIN)/pytest -n 2 --dist worksteal -k "not mariadb" tests/mysql/test_every_type.py tests/mysql/test_log.py tests/mysql/test_random_cascades.py
+
+test-postgres-warehouse: .venv/ready
+	CDC_WAREHOUSE=postgres $(BIN)/pytest -n 2 --dist worksteal $(ON_POSTGRES)
 
 quick: .venv/ready
 	$(BIN)/pytest -n 2 --dist worksteal -x -m "not slow"

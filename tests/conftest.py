@@ -4,8 +4,15 @@ from uuid import uuid4
 import pytest
 
 from cdc_engine.demo.servers import MariaDB, MySQL, Postgres
+from tests.support import warehouses
 from tests.support.mysql import MySQLSource
 from tests.support.projects import Source
+
+
+def pytest_collection_modifyitems(config, items):
+    if warehouses.KIND != "duckdb":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("duckdb_only")])
+        items[:] = [item for item in items if not item.get_closest_marker("duckdb_only")]
 
 
 @pytest.fixture(scope="session")

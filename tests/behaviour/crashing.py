@@ -12,7 +12,6 @@ from pkgutil import resolve_name
 
 CRASHED = 77
 _WRITER = "cdc_engine.staging.writer:SourceWriter"
-_SESSION = "cdc_engine.warehouse.embedded:DuckDBSession"
 
 
 def crash(*_):
@@ -55,11 +54,15 @@ def at_commit(target, fault, when=lambda *_: True):
         with armed(when(*arguments)):
             return call()
 
-    def run(call, _, statement):
-        return fault(call) if statement == "COMMIT" and getattr(local, "armed", False) else call()
+    def commit(call, *_):
+        return fault(call) if getattr(local, "armed", False) else call()
 
     wrap(target, around)
-    wrap(f"{_SESSION}.run", run)
+    wrap(
+        "cdc_engine.warehouse.embedded:DuckDBSession.run",
+        lambda call, _, sql: commit(call) if sql == "COMMIT" else call(),
+    )
+    wrap("cdc_engine.warehouse.postgres.session:PostgresSession.commit", commit)
 
 
 def commit_and_crash(commit):

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 
-import duckdb
 import pytest
 
 from cdc_engine.errors import TransientError
@@ -13,6 +12,7 @@ from cdc_engine.polling.ranges import BUCKET_ROWS
 from cdc_engine.polling.window import Window
 from tests.support.checks import assert_equal, assert_no_leftovers, replicating, versions
 from tests.support.projects import eventually, rows
+from tests.support.warehouses import tamper
 
 STAMPED = {"capture": "timestamp", "cursor": "at"}
 QUICK = {"every": "50ms", "sweep": "1d"}
@@ -49,11 +49,6 @@ def last_read(pipeline):
 
 def ids(pipeline):
     return [id_ for (id_,) in rows(pipeline, "select id from shop.t order by id")]
-
-
-def tamper(pipeline, statement):
-    with duckdb.connect(pipeline.project.warehouse) as warehouse:
-        warehouse.execute(statement)
 
 
 def stamped(source, values, **options):

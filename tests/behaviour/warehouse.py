@@ -16,6 +16,7 @@ HOLD = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True
 
 class WarehouseSuite:
     @pytest.mark.slow
+    @pytest.mark.duckdb_only
     def test_the_file_follows_the_content_under_many_small_commits(self, source):
         source.create("t", "id int primary key, v text")
         source.sql(fill("t", range(2000), "first"))
@@ -50,6 +51,7 @@ class WarehouseSuite:
         pipeline.run(once=True)
         assert versions(pipeline, "id, w, v") == before
 
+    @pytest.mark.duckdb_only
     def test_an_older_copy_of_the_warehouse_leaves_no_silent_hole(self, source):
         pipeline = loaded(source)
         shutil.copy(pipeline.project.warehouse, source.folder / "copy")
@@ -63,6 +65,7 @@ class WarehouseSuite:
         between = [] if rows(pipeline, "from _cdc.gaps") else [(1, "x", False)]
         assert versions(pipeline) == [(1, "a", False), (2, "b", True), *between, (1, "y", True)]
 
+    @pytest.mark.duckdb_only
     def test_a_deleted_warehouse_does_not_carry_on_from_the_old_position(self, source):
         pipeline = loaded(source)
         pipeline.project.warehouse.unlink()
@@ -75,6 +78,7 @@ class WarehouseSuite:
             assert_equal(source, pipeline)
 
     @pytest.mark.slow
+    @pytest.mark.duckdb_only
     def test_a_program_that_holds_the_file_is_named(self, source):
         pipeline = loaded(source)
         command = [sys.executable, "-c", HOLD, pipeline.project.warehouse]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from cdc_engine import CdcError
+from tests.support import warehouses
 from tests.support.checks import assert_equal
 from tests.support.projects import eventually, rows
 
@@ -102,7 +103,7 @@ def assert_kills_lose_and_repeat_nothing(source, is_streaming, *setting_up):
     pipeline = source.project(models=MODELS, batch={"max_wait": "20ms", "max_rows": 50})
     chance, seen = random.Random(7), Counter()
     # Kills are timed from a milestone, so that they fall in every phase on a machine of any speed.
-    milestones = [lambda: True, lambda: (source.folder / "warehouse.duckdb").exists(), *setting_up]
+    milestones = [lambda: True, lambda: warehouses.exists(pipeline), *setting_up]
     with transfers(source) as committed:
         for milestone in milestones:
             with source.running() as process:

@@ -57,7 +57,7 @@ def test_a_first_load_that_is_killed_half_way_shows_nothing(source):
             eventually(lambda: source.sql("select 1 from pg_stat_activity where wait_event = 'advisory'"))
             assert states(pipeline) == {"loading"}
         assert states(pipeline) == {"loading"}
-        assert not rows(pipeline, "from information_schema.tables where table_schema like 'shop%'")
+        assert not rows(pipeline, "select 1 from information_schema.tables where table_schema like 'shop%'")
     pipeline.run(once=True)
     assert_equal(source, pipeline, "accounts")
     assert rows(pipeline, STAR) == [(TOTAL, 0)]

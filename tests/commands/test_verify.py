@@ -1,11 +1,11 @@
 import json
 
-import duckdb
 import pytest
 
 from cdc_engine import WarehouseError
 from tests.support.checks import assert_equal, is_streaming, made_on, replicating, versions
 from tests.support.projects import eventually, rows
+from tests.support.warehouses import tamper
 
 MODELS = {
     "dim_t": {"kind": "dimension", "key": "id", "track": "v", "sql": "select id, v from shop.t"},
@@ -22,11 +22,6 @@ def pipeline(source):
     made = source.project(models=MODELS)
     made.snapshot()
     return made
-
-
-def tamper(pipeline, statements):
-    with duckdb.connect(pipeline.project.warehouse) as connection:
-        connection.execute(statements)
 
 
 def unlogged(source, pipeline, statements):

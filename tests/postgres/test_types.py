@@ -180,11 +180,8 @@ def test_values_that_sql_takes_for_equal_are_still_changes(source):
     source.sql("update t set f = '-0'")
     source.sql("update t set i = '30 days'")
     pipeline.run(once=True)
-    assert versions(pipeline, "f::text, i::text") == [
-        ("0.0", "1 month", False),
-        ("-0.0", "1 month", False),
-        ("-0.0", "30 days", True),
-    ]
+    signs_and_days = "select signbit(f), day(i), _valid_to is null from shop_history.t order by _valid_from"
+    assert rows(pipeline, signs_and_days) == [(False, 0, False), (True, 0, False), (True, 30, True)]
 
 
 @pytest.mark.parametrize("identity", ["default", "full"])

@@ -29,7 +29,7 @@ def assert_no_leftovers(source, pipeline):
         "from _cdc.read_log",
         "from _cdc.read_parts",
         "from _cdc.tables where spare",
-        "from information_schema.tables where table_schema like '%_spare'",
+        "select table_name from information_schema.tables where table_schema like '%_spare'",
     ):
         assert not rows(pipeline, query), query
     eventually(lambda: not source.sessions())

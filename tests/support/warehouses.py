@@ -7,6 +7,9 @@ from functools import cache
 from hashlib import sha256
 from uuid import uuid4
 
+import duckdb
+import psycopg
+
 from cdc_engine.demo.servers import Postgres
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
 from cdc_engine.warehouse.format import initialise
@@ -34,6 +37,21 @@ def url_for(place):
 def setting(folder):
     """The top-level keys that put the project in `folder` on the warehouse under test."""
     return {"warehouse": url_for(folder)} if KIND == "postgres" else {}
+
+
+def exists(pipeline):
+    project = pipeline.project
+    if not project.server:
+        return project.warehouse.exists()
+    with psycopg.connect(project.server) as warehouse:
+        return warehouse.execute("select to_regnamespace('_cdc') is not null").fetchone()[0]
+
+
+def tamper(pipeline, statement):
+    """Behind the engine's back."""
+    project = pipeline.project
+    with psycopg.connect(project.server) if project.server else duckdb.connect(project.warehouse) as warehouse:
+        warehouse.execute(statement)
 
 
 def empty(timezone="UTC"):
