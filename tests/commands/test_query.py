@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 
 from cdc_engine import ConfigError, QueryError
+from tests.support import warehouses
 from tests.support.checks import is_streaming, replicating
 from tests.support.projects import CDC, eventually, rows
 
@@ -31,9 +32,10 @@ VALUES = [
     ("interval '1 month 2 days'", "1 month 2 days", "1 month 2 days"),
     ("uuid 'ffffffff-ffff-ffff-ffff-fffffffffffe'", *["ffffffff-ffff-ffff-ffff-fffffffffffe"] * 2),
     ("[1, null]", "[1, NULL]", [1, None]),
-    ("{'a': 1}", "{'a': 1}", {"a": 1}),
     ("['inf'::double]", "[inf]", ["Infinity"]),
 ]
+# PostgreSQL refuses a STRUCT.
+VALUES += [("{'a': 1}", "{'a': 1}", {"a": 1})] * (warehouses.KIND == "duckdb")
 EVERY_TYPE = "select " + ", ".join(f"{expression} as c{n}" for n, (expression, _, _) in enumerate(VALUES))
 
 

@@ -86,6 +86,21 @@ class Rig:
         with _captured_logs() as self.events:
             return self.transformer.update(rebuild=rebuild, retry_now=True)
 
+    def watch(self, listener):
+        """Tell `listener` of each of the transformer's statements, once it has run or failed."""
+
+        def watched(method):
+            def call(statement):
+                try:
+                    return method(statement)
+                finally:
+                    listener(statement)
+
+            return call
+
+        for name in ("run", "rows", "scratch"):
+            setattr(self.transformer_session, name, watched(getattr(self.transformer_session, name)))
+
     def logged(self, event):
         return [entry for entry in self.events if entry["event"] == event]
 

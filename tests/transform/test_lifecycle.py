@@ -45,29 +45,28 @@ def test_an_edit_rebuilds_the_model_and_its_dependants_with_history_and_keeps_su
 
 
 @pytest.mark.parametrize("rebuild", [[], ["dim_customer"]], ids=["update", "rebuild"])
-def test_a_reader_sees_the_whole_of_a_round_or_none_of_it(shop, monkeypatch, rebuild):
+def test_a_reader_sees_the_whole_of_a_round_or_none_of_it(shop, rebuild):
     shop.open(STAR)
     shop.commit("insert into shop.customers (id) values (3); insert into shop.sales values (3, 3, 1, '2024-07-01')")
-    seen, run = set(), shop.transformer_session.rows
+    seen = set()
 
-    def run_and_look(statement):
-        result = run(statement)
+    def look(_=None):
         seen.update(shop.rows("select count(id), (select count(*) from star.fact_sales) from star.dim_customer"))
-        return result
 
-    monkeypatch.setattr(shop.transformer_session, "rows", run_and_look)
+    shop.watch(look)
     shop.update(rebuild)
+    look()
     assert seen == {(2, 2), (3, 3)}
 
 
-def test_a_failed_model_is_not_tried_again_while_nothing_changes(shop, monkeypatch):
+def test_a_failed_model_is_not_tried_again_while_nothing_changes(shop):
     shop.open({"numbers": table("select name::int as id from shop.customers")})
-    statements, run = [], shop.transformer_session.rows
-    monkeypatch.setattr(shop.transformer_session, "rows", lambda sql: statements.append(sql) or run(sql))
+    statements = []
+    shop.watch(statements.append)
     assert states(shop.transformer.update()) == {"numbers": "failed"}
-    assert "ROLLBACK" not in statements
+    assert "_cdc_model" not in " ".join(statements)
     shop.transformer.update(retry_now=True)
-    assert "ROLLBACK" in statements
+    assert "_cdc_model" in " ".join(statements)
 
 
 def test_a_restart_rebuilds_nothing(shop):
@@ -106,7 +105,7 @@ def test_a_bad_cast_fails_its_model_by_name_while_others_go_on_and_then_it_catch
     assert states(records) == {"numbers": "failed", "mart": "waiting", "other": "current"}
     assert records["mart"].cause == "waits for numbers"
     assert shop.rows("select count(*) from star.other") == [(2,)]
-    with pytest.raises(ModelError, match=r"Model numbers failed: .*'two'"):
+    with pytest.raises(ModelError, match=r"Model numbers failed: .*.two."):
         raise_failures(records)
 
     shop.commit("update shop.codes set code = '20' where id = 2")
@@ -123,7 +122,11 @@ def test_a_bad_cast_fails_its_model_by_name_while_others_go_on_and_then_it_catch
         "select id, max(code)::int as n from shop.codes group by id",
         "select id, day(strptime(code, '%d')) as n from shop.codes",
         "select id, day(strptime(code, '%d')) + 0 * count(*) as n from shop.codes group by id, strptime(code, '%d')",
-        "select id, ifnull(try_cast(code as tinyint), 127) + 1 - 1 as n from shop.codes",
+        # PostgreSQL adds in a wider type, and so has no error to catch.
+        pytest.param(
+            "select id, ifnull(try_cast(code as tinyint), 127) + 1 - 1 as n from shop.codes",
+            marks=pytest.mark.duckdb_only,
+        ),
         "select id, code::int as n from shop.codes order by id limit 5",
     ],
 )

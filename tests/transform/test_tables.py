@@ -63,7 +63,7 @@ def test_schema_renames_the_star_and_moves_what_was_built(shop):
     assert (
         shop.rows("from marts.mart order by 1") == shop.rows("from marts.named order by 1") == [(1, "Ida"), (2, "Bo")]
     )
-    assert shop.rows("from information_schema.tables where table_schema = 'star'") == []
+    assert shop.rows("select table_name from information_schema.tables where table_schema = 'star'") == []
 
 
 @pytest.mark.parametrize(
@@ -105,11 +105,11 @@ def test_a_model_on_a_schedule_may_read_the_clock_and_is_recomputed_only_when_du
     assert shop.rows("from star.mart") == [(2,)]
 
 
-def test_untouched_models_run_no_sql_on_their_tables(shop, monkeypatch):
+def test_untouched_models_run_no_sql_on_their_tables(shop):
     shop.open(STAR | {"totals": table(TOTALS, "customer_id"), "places": table("from crm.cities", "city")})
     shop.commit("update crm.cities set region = 'east'")
-    statements, run = [], shop.transformer_session.rows
-    monkeypatch.setattr(shop.transformer_session, "rows", lambda sql: statements.append(sql) or run(sql))
+    statements = []
+    shop.watch(statements.append)
     shop.update()
     tables = {name for name in [*STAR, "totals", "places"] for sql in statements if f'"star"."{name}"' in sql}
     assert tables == {"places"}

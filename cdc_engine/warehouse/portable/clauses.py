@@ -143,7 +143,7 @@ def _distinct_on(select: exp.Select) -> exp.Select:
     """PostgreSQL has it too, but only with an ORDER BY that starts with the same expressions."""
     if not (on := select.args.get("distinct") and select.args["distinct"].args.get("on")):
         return select
-    outputs = {_lower(output.alias): output.this for output in select.selects}
+    outputs: dict[str, exp.Expr] = {_lower(output.alias): output.this for output in select.selects}
 
     def meant(term: exp.Expr) -> exp.Expr:
         if term.is_int and not 0 < int(term.name) <= len(outputs):

@@ -85,6 +85,8 @@ def cast(node: exp.Cast) -> exp.Expr | None:
         form = "CAST(translate($1, '[]', '{}') AS $2)"
     elif to.is_type("varbinary", "blob", "binary"):
         form = "as_bytes($1)"
+    elif (limits := to.meta.get("range")) and not to.is_type("decimal"):
+        form = f"in_range(CAST($1 AS $2), {limits[0]}, {limits[1]})"
     elif to.is_type("decimal") and not isinstance(value, exp.Literal):
         form = f"CAST(at_scale($1, {_size(to)[1]}) AS $2)"
     else:

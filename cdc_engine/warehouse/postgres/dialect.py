@@ -21,7 +21,7 @@ _ALIKE = (
     *(exp.Case, exp.If, exp.Coalesce, exp.Exists, exp.Connector, exp.Array, exp.Unnest, exp.RowNumber, exp.Lead),
     *(exp.CurrentDate, exp.CurrentTimestamp, exp.Localtimestamp),
 )
-_REFUSED = {
+_REFUSED: dict[type, str] = {
     exp.Collate: "COLLATE",
     exp.Comprehension: "a list comprehension",
     exp.Dot: "a struct's field, or a call with a dot,",
@@ -121,7 +121,8 @@ def _within_group(node: exp.WithinGroup) -> exp.Expr:
 
 def _over(node: exp.Filter | exp.Window) -> exp.Expr | None:
     """An aggregate may have become several, or have gained a cast, so it places the clause itself."""
-    if not has_hole(aggregate := node.this, "$over"):
+    aggregate: exp.Expr = node.this
+    if not has_hole(aggregate, "$over"):
         return None
     node.set("this", spelt(""))
     aggregate.append("over", node)

@@ -227,6 +227,8 @@ _CASTS = {
     "at_scale(boolean, integer)": "integer: $1",
     "at_scale(jsonb, integer)": "text: $1 #>> '{}'",
     "fitted(numeric, integer, integer)": "numeric: CASE WHEN abs(round($1, $3)) < 10::numeric ^ ($2 - $3) THEN $1 END",
+    "in_range(anyelement, bigint, bigint)": "anyelement: CASE WHEN $1 NOT BETWEEN $2 AND $3 "
+    "THEN @out_of_range($1) ELSE $1 END",
     "if_between(anyelement, numeric, numeric)": "anyelement: CASE WHEN $1 BETWEEN $2 AND $3 THEN $1 END",
 }
 
@@ -267,6 +269,9 @@ _AGGREGATES = {
 }
 
 _PROCEDURES = {
+    "out_of_range(INOUT value anyelement)": """
+        BEGIN RAISE numeric_value_out_of_range USING MESSAGE = value || ' is out of range for the type'; END
+    """,
     # PostgreSQL reads `on` as a boolean and `today` as a date, but not 1.5 as an integer.
     "try_cast(value anyelement, INOUT result anycompatible)": r"""
         DECLARE

@@ -23,6 +23,8 @@ def read(
     with closing(DuckDBWarehouse(None, timezone)) as warehouse:
         stand_in = warehouse.session()
         for (schema, name), columns in tables:
+            if schema.lower() in ("information_schema", "pg_catalog"):
+                continue
             stand_in.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema or 'main')}")
             stand_in.run(f"CREATE TABLE IF NOT EXISTS {quote(schema or 'main', name)} ({declared(columns)})")
         stand_in.run("SET enable_external_access = false")
