@@ -25,7 +25,7 @@ class WarehouseAway(WarehouseError):
 
 
 class Overtaken(WarehouseError):
-    """A table was written anew after the transaction began, which therefore saw it empty. Another try sees its rows."""
+    """A table got other columns after the transaction began, which cannot see its rows then. Another try can."""
 
 
 class InUse(WarehouseError):

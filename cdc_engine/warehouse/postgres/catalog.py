@@ -1,10 +1,12 @@
 """What the server knows of a table or view: enough to make it again, with all that others have put on it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import structlog
 
+from cdc_engine.errors import QueryError
 from cdc_engine.sql import literal
 from cdc_engine.warehouse.adapter import Overtaken
 from cdc_engine.warehouse.postgres import functions
@@ -17,7 +19,6 @@ MARK = "cdc-engine warehouse data"
 MADE = f"{functions.SCHEMA}.made"
 """Lists the public tables and views that are ours. The comment cannot tell, as users may write their own."""
 
-_FIRST_USER_OID = 16384
 _ROLE = "CASE {0} WHEN 0 THEN 'PUBLIC' ELSE {0}::regrole::text END"
 _FITTINGS = f"""
     SELECT format('GRANT %s %s ON %s TO %s%s', privilege_type, part, c.oid::regclass, {_ROLE.format("grantee")},
@@ -83,13 +84,25 @@ def columns_and_query(connection: Connection, name: str) -> list[tuple[object, .
     """)
 
 
-def confirm_reads(connection: Connection) -> None:
-    """The transaction sees pg_class as it was at its start, and `pg_relation_filenode` as it is now."""
-    if connection.rows(f"""
-        SELECT 1 FROM pg_locks LEFT JOIN pg_class ON oid = relation
-        WHERE pid = pg_backend_pid() AND current_setting('transaction_read_only')::boolean
-            AND relation >= {_FIRST_USER_OID} AND pg_relation_filenode(relation) <> coalesce(relfilenode, 0)
-    """):
+@contextmanager
+def unchanged(connection: Connection) -> Iterator[None]:
+    """Raises `Overtaken` in place of a result or an error that a change of columns may have caused."""
+    if not connection.rows("SELECT 1 WHERE current_setting('transaction_read_only') = 'on'"):
+        yield
+        return
+    connection.execute("SAVEPOINT reading")
+    try:
+        yield
+    except QueryError:
+        connection.execute("ROLLBACK TO reading")
+        _confirm(connection)
+        raise
+    _confirm(connection)
+
+
+def _confirm(connection: Connection) -> None:
+    # Every such change drops one of these. The tables are as at the transaction's start, and the function as of now.
+    if connection.rows(f"SELECT 1 FROM {MADE} JOIN pg_class ON oid = relation WHERE pg_table_is_visible(oid) IS NULL"):
         raise Overtaken("A table got other columns while it was being read.", "Try again.")
 
 

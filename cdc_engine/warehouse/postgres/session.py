@@ -101,9 +101,8 @@ class PostgresSession:
                 if table := self._table(name if name[0] else ("pg_temp", name[1])):
                     types = map(dialect.own_type, table.types)
                     tables.append((name, list(map(Column, table.shape.stored.columns, types))))
-        result = results.read(self._connection, query, tables, lambda: self._translate(query)[0].sql, self._timezone)
-        catalog.confirm_reads(self._connection)
-        return result
+        with catalog.unchanged(self._connection):
+            return results.read(self._connection, query, tables, lambda: self._translate(query)[0].sql, self._timezone)
 
     def describe(self, query: str) -> tuple[Column, ...]:
         return self._describe(query)
