@@ -194,7 +194,6 @@ SELECTS = [
     f"select s.id, c.name from {S} s join {C} c on c.id = (s.amount / 10)::decimal(9,2)",
 ]
 REFUSED_BY_POSTGRES = {
-    "select distinct id from": 'common column name "id" appears more than once',
     "where exists (from shop.customers c where c.id * 20 = twice)": 'column "twice" does not exist',
     "c as whole": 'no type like STRUCT|column "c" does not exist',
     "id + 100, name": "UNION types integer and text cannot be matched",

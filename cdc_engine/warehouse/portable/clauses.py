@@ -12,7 +12,7 @@ _AGGREGATES = {
     *("bit_and", "bit_or", "any_value", "arbitrary", "first", "last", "list", "array_agg", "string_agg", "listagg"),
     *("group_concat", "arg_max", "arg_min", "argmax", "argmin", "max_by", "min_by", "arg_max_null", "arg_min_null"),
     *("median", "quantile", "quantile_cont", "quantile_disc", "percentile_cont", "percentile_disc", "grouping"),
-    *("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop", "covar_pop", "covar_samp"),
+    *("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop", "covar_pop", "covar_samp", "product"),
 }
 """Calls are parsed as written, so only their names tell."""
 _KEEP, _NEXT = "_cdc_keep", "_cdc_next"
@@ -21,6 +21,11 @@ _KEEP, _NEXT = "_cdc_keep", "_cdc_next"
 class Source(NamedTuple):
     alias: str
     names: list[str]
+
+
+def lowered(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()
 
 
 def name_of(text: str) -> exp.Identifier:
@@ -35,43 +40,25 @@ def standardise(select: exp.Select, sources: Sequence[Source]) -> None:
     """The SELECT may be replaced in its parent."""
     _group_by_all(select)
     order_by_all(select, len(select.selects))
+    before = sources[0] if sources else Source("", [])
     for join, source in zip(list(select.args.get("joins") or ()), sources[1:], strict=True):
         if join.method == "ASOF":
             _asof(join, source)
         elif join.kind in ("SEMI", "ANTI"):
             _semi(select, join)
+        elif join.side == "FULL":
+            _full(join, before, source)
         elif join.method == "POSITIONAL":
             raise QueryError("POSITIONAL JOIN works only on DuckDB", "Join on a row number.")
+        before = before if join.kind in ("SEMI", "ANTI") else source
     _qualify(_distinct_on(_qualify(select)))
 
 
-def spell_out_using(joins: Sequence[exp.Join], sources: Sequence[Source]) -> list[exp.Alias]:
-    """Returns what `*` stands for. A shared column comes once, in the left side's place."""
-    outputs = [exp.Alias(this=column(name, s.alias), alias=name_of(name)) for s in sources[:1] for name in s.names]
-    for join, source in zip(joins, sources[1:], strict=True):
-        left = {_lower(output.alias): output for output in reversed(outputs)}
-        shared = [_lower(name.name) for name in join.args.get("using") or ()]
-        if join.method == "NATURAL":
-            shared = [_lower(name) for name in source.names if _lower(name) in left]
-        if shared and (join.kind in ("SEMI", "ANTI") or join.method == "ASOF"):
-            tests: list[exp.Expr] = [left[name].this.copy().eq(column(name, source.alias)) for name in shared]
-            if join.method == "ASOF":
-                tests[-1] = exp.GTE(this=tests[-1].this, expression=tests[-1].expression)
-            join.set("using", None)
-            join.set("on", exp.and_(*tests, copy=False))
-        if join.kind not in ("SEMI", "ANTI"):
-            for name in shared if join.side in ("RIGHT", "FULL") else ():
-                left[name].set("this", exp.Coalesce(this=left[name].this, expressions=[column(name, source.alias)]))
-            own = (name for name in source.names if _lower(name) not in shared)
-            outputs += [exp.Alias(this=column(name, source.alias), alias=name_of(name)) for name in own]
-    return outputs
-
-
 def align_by_name(union: exp.SetOperation, left: Sequence[str], right: Sequence[str]) -> list[str]:
-    names = [*left, *(name for name in right if _lower(name) not in map(_lower, left))]
+    names = [*left, *(name for name in right if lowered(name) not in map(lowered, left))]
     for side, own in (("this", left), ("expression", right)):
-        has = set(map(_lower, own))
-        outputs = [exp.Alias(this=column(n) if _lower(n) in has else exp.null(), alias=name_of(n)) for n in names]
+        has = set(map(lowered, own))
+        outputs = [exp.Alias(this=column(n) if lowered(n) in has else exp.null(), alias=name_of(n)) for n in names]
         union.set(side, exp.Select(expressions=outputs, from_=exp.From(this=_derived(union.args[side], "_side"))))
     union.set("by_name", None)
     return names
@@ -93,7 +80,7 @@ def _group_by_all(select: exp.Select) -> None:
 
 
 def is_aggregate(node: exp.Expr) -> bool:
-    is_call = isinstance(node, exp.Anonymous) and _lower(node.name) in _AGGREGATES
+    is_call = isinstance(node, exp.Anonymous) and lowered(node.name) in _AGGREGATES
     return is_call or isinstance(node, exp.Filter | exp.WithinGroup)
 
 
@@ -113,11 +100,28 @@ def _semi(select: exp.Select, join: exp.Join) -> None:
     select.where(exp.Not(this=test) if join.kind == "ANTI" else test, copy=False)
 
 
+def _full(join: exp.Join, left: Source, right: Source) -> None:
+    """PostgreSQL wants an equality between the sides, so where there may be none it gets one that always holds."""
+    if not (on := join.args.get("on") and join.args["on"].unnest()):
+        return
+    for test in on.flatten() if isinstance(on, exp.And) else [on]:
+        if isinstance(test, exp.EQ | exp.NullSafeEQ):
+            sides = [{lowered(found.table) for found in side.find_all(exp.Column)} for side in (test.left, test.right)]
+            own, other = sides if lowered(right.alias) in sides[0] else reversed(sides)
+            if own == {lowered(right.alias)} and other and not other & {*own, ""}:
+                return
+    one, two = (
+        exp.case().when(column(side.names[0], side.alias).is_(exp.null()), exp.true()).else_(exp.true())
+        for side in (left, right)
+    )
+    join.on(one.eq(two), copy=False)
+
+
 def _asof(join: exp.Join, source: Source) -> None:
     """The nearest row is the one that meets the inequality, while the row after it does not."""
 
     def is_own(side: exp.Expr) -> bool:
-        return any(_lower(found.table) == _lower(source.alias) for found in side.find_all(exp.Column))
+        return any(lowered(found.table) == lowered(source.alias) for found in side.find_all(exp.Column))
 
     on = join.args["on"].unnest()
     tests = [test.unnest() for test in (on.flatten() if isinstance(on, exp.And) else [on])]
@@ -143,7 +147,7 @@ def _distinct_on(select: exp.Select) -> exp.Select:
     """PostgreSQL has it too, but only with an ORDER BY that starts with the same expressions."""
     if not (on := select.args.get("distinct") and select.args["distinct"].args.get("on")):
         return select
-    outputs: dict[str, exp.Expr] = {_lower(output.alias): output.this for output in select.selects}
+    outputs: dict[str, exp.Expr] = {lowered(output.alias): output.this for output in select.selects}
 
     def meant(term: exp.Expr) -> exp.Expr:
         if term.is_int and not 0 < int(term.name) <= len(outputs):
@@ -151,7 +155,7 @@ def _distinct_on(select: exp.Select) -> exp.Select:
         if term.is_int:
             return list(outputs.values())[int(term.name) - 1].copy()
         is_bare = isinstance(term, exp.Column) and not term.table
-        return (outputs.get(_lower(term.name), term) if is_bare else term).copy()
+        return (outputs.get(lowered(term.name), term) if is_bare else term).copy()
 
     order = select.args.get("order") and select.args["order"].copy()
     for term in order.expressions if order else ():
@@ -173,9 +177,9 @@ def _qualify(select: exp.Select) -> exp.Select:
     select.append("expressions", exp.Alias(this=qualify.this, alias=name_of(_KEEP)))
     on = outer.args.get("distinct") and outer.args["distinct"].args.get("on")
     terms = [term.this for term in order.expressions] if (order := outer.args.get("order")) else []
-    known = {output.this: output.alias for output in select.selects} | {column(_lower(name)): name for name in names}
+    known = {output.this: output.alias for output in select.selects} | {column(lowered(name)): name for name in names}
     for term in [*terms, *(list(on.expressions) if on else ())]:
-        plain = column(_lower(term.name)) if isinstance(term, exp.Column) and not term.table else term
+        plain = column(lowered(term.name)) if isinstance(term, exp.Column) and not term.table else term
         if not isinstance(term, exp.Literal):
             if plain not in known:
                 known[plain.copy()] = f"_cdc_term{len(known)}"
@@ -189,8 +193,3 @@ def _qualify(select: exp.Select) -> exp.Select:
 
 def _derived(query: exp.Expr, alias: str) -> exp.Subquery:
     return exp.Subquery(this=query, alias=exp.TableAlias(this=name_of(alias)))
-
-
-def _lower(name: str) -> str:
-    """DuckDB ignores the case of ASCII letters only."""
-    return name.encode().lower().decode()

@@ -15,7 +15,8 @@ from sqlglot import exp
 
 from cdc_engine.errors import QueryError
 from cdc_engine.warehouse.portable import clauses
-from cdc_engine.warehouse.portable.clauses import Source, column, name_of
+from cdc_engine.warehouse.portable.clauses import Source, column, lowered, name_of
+from cdc_engine.warehouse.portable.using import Using
 
 MAX_NAME_BYTES = 63
 
@@ -39,7 +40,7 @@ def shortened(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    return shortened(name).encode().lower().decode()
+    return lowered(shortened(name))
 
 
 def spelt(name: str) -> exp.Identifier:
@@ -137,12 +138,14 @@ class Resolver:
         self.subqueries(select, ctes, outer | visible)
         for found in (found for found in _own(select) if isinstance(found, exp.Column)):
             found.set("db", None)
-        everything = clauses.spell_out_using(joins, sources)
+        using = Using(joins, sources)
         select.set(
-            "expressions", [item for output in select.selects for item in _expanded(output, sources, everything)]
+            "expressions", [item for output in select.selects for item in _expanded(output, sources, using.everything)]
         )
         names = _name_outputs(select)
         _inline_aliases(select, visible)
+        ordered = set(map(folded, names))
+        using.resolve([c for c in _own(select) if isinstance(c, exp.Column) and not _orders_by(select, c, ordered)])
         clauses.standardise(select, sources)
         return names
 
@@ -216,6 +219,11 @@ def _inline_aliases(select: exp.Select, columns: frozenset[str]) -> None:
             is_alias = name not in columns and not is_by_name
         if is_alias:
             found.replace(exp.Paren(this=output.this.copy()))
+
+
+def _orders_by(select: exp.Select, found: exp.Column, outputs: set[str]) -> bool:
+    term = found.parent
+    return isinstance(term, exp.Ordered) and term.parent is select.args.get("order") and folded(found.name) in outputs
 
 
 def _upwards(node: exp.Expr | None) -> Iterator[exp.Expr]:

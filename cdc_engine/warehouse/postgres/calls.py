@@ -9,7 +9,7 @@ from cdc_engine.warehouse.postgres import functions, patterns
 from cdc_engine.warehouse.postgres.spelling import has_hole, only_duckdb, spelt, text_of
 
 _ALIKE = {
-    *("abs", "acos", "asin", "atan", "atan2", "cbrt", "cos", "degrees", "pi", "radians", "sin", "tan", "sign"),
+    *("abs", "acos", "asin", "atan", "atan2", "cbrt", "cos", "degrees", "pi", "radians", "sin", "tan"),
     *("nullif", "greatest", "least", "grouping", "row", "now", "random", "gen_random_uuid", "isfinite", "isnan"),
     *("ascii", "bit_length", "octet_length", "md5", "ltrim", "rtrim", "replace", "reverse", "translate"),
     *("strpos", "starts_with", "ends_with", "contains", "signbit", "make_date", "make_time", "make_timestamptz"),
@@ -17,61 +17,46 @@ _ALIKE = {
     *("first_value", "last_value", "nth_value", "lag", "lead", "epoch_us", "epoch_ms", "time_bucket"),
     *functions.PARTS,
 }
-_SYNONYMS = {
-    "len": "length",
-    "char_length": "length",
-    "character_length": "length",
-    "array_length": "length",
-    "lcase": "lower",
-    "ucase": "upper",
-    "substr": "substring",
-    "instr": "strpos",
-    "prefix": "starts_with",
-    "suffix": "ends_with",
-    "ceiling": "ceil",
-    "pow": "power",
-    "log10": "log",
-    "ifnull": "coalesce",
-    "str_split": "string_split",
-    "split": "string_split",
-    "string_to_array": "string_split",
-    "unicode": "ascii",
-    "list_contains": "contains",
-    "array_contains": "contains",
-    "list_has": "contains",
-    "array_has": "contains",
-    "array_extract": "list_extract",
-    "list_element": "list_extract",
-    "array_slice": "list_slice",
-    "datediff": "date_diff",
-    "datepart": "date_part",
-    "datetrunc": "date_trunc",
-    "uuid": "gen_random_uuid",
-    "dayofmonth": "day",
-    "weekofyear": "week",
-    "weekday": "dayofweek",
-    "get_current_timestamp": "now",
-    "json_extract_path": "json_extract",
-    "json_extract_path_text": "json_extract_string",
-    "mean": "avg",
-    "array_agg": "list",
-    "group_concat": "string_agg",
-    "listagg": "string_agg",
-    "argmax": "arg_max",
-    "max_by": "arg_max",
-    "argmin": "arg_min",
-    "min_by": "arg_min",
-    "countif": "count_if",
-    "stddev": "stddev_samp",
-    "variance": "var_samp",
-    "arbitrary": "first",
-    "regexp_split_to_array": "regexp_split",
-    "percentile_cont": "quantile_cont",
-    "percentile_disc": "quantile_disc",
-    "quantile": "quantile_disc",
-    "string_split_regex": "regexp_split",
-    "str_split_regex": "regexp_split",
+_OTHER_NAMES = {
+    "arg_max": "argmax max_by",
+    "arg_min": "argmin min_by",
+    "avg": "mean",
+    "ceil": "ceiling",
+    "coalesce": "ifnull",
+    "contains": "list_contains array_contains list_has array_has",
+    "count_if": "countif",
+    "date_diff": "datediff",
+    "date_part": "datepart",
+    "date_trunc": "datetrunc",
+    "day": "dayofmonth",
+    "dayofweek": "weekday",
+    "ends_with": "suffix",
+    "first": "arbitrary",
+    "gen_random_uuid": "uuid",
+    "json_extract": "json_extract_path",
+    "json_extract_string": "json_extract_path_text",
+    "length": "len char_length character_length array_length",
+    "list": "array_agg",
+    "list_extract": "array_extract list_element",
+    "list_slice": "array_slice",
+    "log": "log10",
+    "lower": "lcase",
+    "now": "get_current_timestamp",
+    "power": "pow",
+    "quantile_cont": "percentile_cont",
+    "quantile_disc": "percentile_disc quantile",
+    "regexp_split": "regexp_split_to_array string_split_regex str_split_regex",
+    "starts_with": "prefix",
+    "stddev_samp": "stddev",
+    "string_agg": "group_concat listagg",
+    "string_split": "str_split split string_to_array",
+    "strpos": "instr",
+    "substring": "substr",
+    "upper": "ucase",
+    "var_samp": "variance",
+    "week": "weekofyear",
 }
+_SYNONYMS = {other: name for name, others in _OTHER_NAMES.items() for other in others.split()}
 _INT, _FLOAT, _JSON = "CAST($2 AS INT)", "CAST($1 AS FLOAT8)", "CAST($1 AS JSONB)"
 _IF_RANKED = "CASE WHEN ($2) IS NOT NULL THEN $1 END ORDER BY $2"
 _FORMS = {
@@ -82,6 +67,7 @@ _FORMS = {
     "log/2": f"(log(CAST($2 AS FLOAT8)) / log({_FLOAT}))",
     "log2/1": f"(ln({_FLOAT}) / ln(CAST(2 AS FLOAT8)))",
     "power/2": f"power({_FLOAT}, CAST($2 AS FLOAT8))",
+    "sign/1": "CAST(sign($1) AS INT)",
     "ceil/1": "ceil($1)",
     "floor/1": "floor($1)",
     "mod/2": "remainder($1, $2)",
@@ -101,7 +87,7 @@ _FORMS = {
     "split_part/3": "part_of($1, $2, CAST($3 AS INT))",
     "sha256/1": "sha256_of($1)",
     "string_split/2": "split_of($1, $2)",
-    "array_to_string/2": "array_to_string($1, $2)",
+    "array_to_string/2": "list_text($1, $2)",
     "length/2": "length_of($1)",
     "list_value": "ARRAY[$*]",
     "list_extract/2": f"element_of($1, {_INT})",
@@ -129,6 +115,7 @@ _FORMS = {
     },
     **{f"{n}/1": f"CAST({n}($1)$over AS FLOAT8)" for n in ("stddev_samp", "stddev_pop", "var_samp", "var_pop")},
     **{f"{name}/2": f"{name}($1, $2)$over" for name in ("covar_pop", "covar_samp")},
+    "product/1": "product($1)$over",
     "avg/1": "divide(sum($1)$over, NULLIF(count($1)$over, 0))",
     "list/1": "array_agg($1$order)$over",
     "string_agg/1": "string_agg($1, ','$order)$over",
@@ -246,12 +233,15 @@ def _extract_all(text: exp.Expr, pattern: exp.Expr, group: exp.Expr | None = Non
 
 def _replace(text: exp.Expr, pattern: exp.Expr, by: exp.Expr, options: exp.Expr | None = None) -> exp.Expr:
     regex, flags = _regex(pattern, options, picks=True), "g" if options and "g" in options.name else ""
+    if flags and not (by.is_string and not by.name):
+        patterns.refuse_empty_matches(pattern.name)
     new = patterns.replacement(by.name) if by.is_string else by
     return spelt("regexp_replace($*)", _subject(text, regex), regex, new, flags)
 
 
 def _split(text: exp.Expr, pattern: exp.Expr) -> exp.Expr:
     regex = _regex(pattern, None, picks=True)
+    patterns.refuse_empty_matches(pattern.name)
     return spelt("regexp_split_to_array($*)", _subject(text, regex), regex)
 
 
@@ -269,7 +259,8 @@ def _strptime(text: exp.Expr, format_: exp.Expr, *, tries: bool = False) -> exp.
 
 
 def _concat(*parts: exp.Expr, name: str = "concat") -> exp.Expr:
-    return spelt(f"{name}($*)", *(part if part.is_string else spelt("piece_of($1)", part) for part in parts))
+    texts = (spelt("as_text(not_a_list($1))" if part.find(exp.Column) else "as_text($1)", part) for part in parts)
+    return spelt(f"{name}($*)", *texts)
 
 
 def _json_at(value: exp.Expr, path: exp.Expr) -> exp.Expr:

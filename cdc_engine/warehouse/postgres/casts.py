@@ -83,6 +83,8 @@ def cast(node: exp.Cast) -> exp.Expr | None:
         form = "CAST(as_list($1) AS $2)"
     elif to.is_type("array") and value.is_string:
         form = "CAST(translate($1, '[]', '{}') AS $2)"
+    elif has_hole(inner, "#>") and not to.is_type("jsonb"):
+        form = "CAST(json_text($1) AS $2)"
     elif to.is_type("varbinary", "blob", "binary"):
         form = "as_bytes($1)"
     elif (limits := to.meta.get("range")) and not to.is_type("decimal"):

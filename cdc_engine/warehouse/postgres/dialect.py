@@ -143,6 +143,19 @@ def _null_safe(node: exp.NullSafeEQ) -> exp.Expr | None:
     )
 
 
+def _rows_compared(node: exp.EQ | exp.NEQ | exp.In | exp.Is) -> exp.Expr | None:
+    """To DuckDB a row is a value, and NULL in it equals NULL."""
+    others = node.expressions if isinstance(node, exp.In) else [node.expression]
+    if not isinstance(row := node.this, exp.Tuple):
+        return None
+    if isinstance(node, exp.Is):
+        raise only_duckdb("IS NULL on a row", "Test its columns.")
+    if not (others and all(isinstance(other, exp.Tuple) for other in others)):
+        return None
+    equal = exp.or_(*(spelt("($1 IS NOT DISTINCT FROM $2)", row.copy(), other) for other in others), copy=False)
+    return spelt("(NOT $1)" if isinstance(node, exp.NEQ) else "($1)", equal)
+
+
 def _is_tried(node: exp.Expr) -> bool:
     """Whether a NULL here makes a TRY around it NULL. PostgreSQL cannot catch an error in an expression."""
     parent = node.parent
@@ -201,9 +214,11 @@ def _interval(node: exp.Interval) -> exp.Expr | None:
     if unit not in (*functions.UNITS, "quarter"):
         return None
     one = "3 months" if unit == "quarter" else f"1 {unit}"
-    if node.this.is_string:
-        return spelt(f"(CAST($1 AS FLOAT8) * INTERVAL '{one}')", node.this)
-    return spelt(f"({'($1)' if unit.endswith('second') else 'trunc($1)'} * INTERVAL '{one}')", node.this)
+    # The parser makes one of '1.5 days' and '1.5' DAY, of which DuckDB truncates only the second.
+    if node.this.is_string and "." in node.this.name and not unit.endswith("second"):
+        raise only_duckdb(f"an interval of {node.this.name} {unit}s", "Use a smaller unit.")
+    amount = "CAST($1 AS FLOAT8)" if unit.endswith("second") else "trunc(CAST($1 AS FLOAT8))"
+    return spelt(f"({amount} * INTERVAL '{one}')", node.this)
 
 
 def _unnest(node: exp.Explode) -> exp.Expr:
@@ -224,6 +239,7 @@ def _as_call(name: str, *keys: str) -> Callable[[exp.Expr], exp.Expr]:
 
 
 _REWRITES: dict[type, Callable[[Any], exp.Expr | None]] = {
+    **dict.fromkeys((exp.EQ, exp.NEQ, exp.In, exp.Is), _rows_compared),
     exp.Anonymous: _anonymous,
     exp.Any: _any,
     exp.Array: _array,

@@ -43,6 +43,7 @@ _NUMBERS = {
         for t in _FLOATS
         for name, how in (("round", _rounded), ("trunc", "trunc({})".format))
     },
+    "round(numeric, integer)": "numeric: pg_catalog.round($1, least($2, scale($1)))",
     **{f"round({t})": f"{t}: @round($1, 0)" for t in _FLOATS},
     **{f"{name}({t})": f"{t}: $1" for name, t in product(("round", "trunc"), _INTEGERS)},
     **{f"{name}({t}, integer)": f"{t}: {name}($1::numeric, $2)" for name, t in product(("round", "trunc"), _INTEGERS)},
@@ -77,7 +78,7 @@ _TEXTS = {
     "THEN length($1) + $2 + 1 ELSE $2 END, abs($3))",
     "part_of(text, text, integer)": "text: CASE WHEN $2 <> '' AND $3 <> 0 THEN split_part($1, $2, $3) "
     "WHEN $1 || $2 || $3 IS NOT NULL THEN coalesce(@element_of(@split_of($1, $2), $3), '') END",
-    "split_of(text, text)": "text[]: CASE WHEN $1 = '' OR $2 IS NULL AND $1 <> '' THEN ARRAY[$1] "
+    "split_of(text, text)": "text[]: CASE WHEN $1 = '' AND $2 <> '' OR $2 IS NULL AND $1 IS NOT NULL THEN ARRAY[$1] "
     "ELSE string_to_array($1, nullif($2, '')) END",
     "from_hex_digits(text)": "bigint: ('x' || lpad($1, 16, '0'))::bit(64)",
     "sha256_of(text)": "text: encode(sha256(convert_to($1, 'UTF8')), 'hex')",
@@ -158,6 +159,8 @@ _LISTS = {
     "slice_of(text, integer, integer)": f"text: substr(left($1, greatest({_FROM_END('$3')}, 0)), {_FROM_END('$2')})",
     "contains(anycompatiblearray, anycompatible)": "boolean: CASE WHEN $1 IS NOT NULL AND $2 IS NOT NULL "
     "THEN array_position($1, $2) IS NOT NULL END",
+    "list_text(anyarray, text)": "text: CASE WHEN cardinality($1) = 0 THEN '' "
+    "ELSE (SELECT string_agg(@as_text(x), coalesce($2, ',')) FROM unnest($1) AS x) END",
     "not_a_list(anynonarray)": "anynonarray: $1",
     **{f"joined({t}, {t})": f"{t}: $1 || $2" for t in ("text", "bytea")},
     "joined(anycompatiblearray, anycompatiblearray)": "anycompatiblearray: "
@@ -255,12 +258,14 @@ _STEPS = {
     "first_of(anyelement, anyelement)": "anyelement: coalesce($1, $2)",
     "last_of(anyelement, anyelement)": "anyelement: $2",
     "last_known_of(anyelement, anyelement)": "anyelement: coalesce($2, $1)",
+    "multiply(float8, float8)": "float8: coalesce($1 * $2, $2, $1)",
     "add_float(float8, real)": "float8: coalesce($1 + $2, $2, $1)",
 }
 _AGGREGATES = {
     **{f"min({t})": f"least_of, stype = {t}" for t in ("boolean", "uuid", "bytea")},
     **{f"max({t})": f"greatest_of, stype = {t}" for t in ("boolean", "uuid", "bytea")},
     "sum(boolean)": "add_flag, stype = bigint",
+    "product(float8)": "multiply, stype = float8",
     "sum(real)": "add_float, stype = float8",
     "count_if(boolean)": "add_flag, stype = bigint",
     "any_value(anyelement)": "first_of, stype = anyelement",

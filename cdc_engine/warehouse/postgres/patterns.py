@@ -1,12 +1,15 @@
 """The small languages inside string arguments: regular expressions, time formats and JSON paths."""
 
 import re
+import warnings
+from contextlib import suppress
 from itertools import combinations
 
 from cdc_engine.warehouse.postgres.spelling import only_duckdb
 
 _REGEX_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\(\?(?:P?<\w+>|.)|(?:[*+?]|\{[\d,]+\})\??|.", re.S)
 _REGEX_WORDS = {r"\b": r"\y", r"\B": r"\Y", r"\z": r"\Z", r"\s": r"[\t\n\f\r ]", r"\S": r"[^\t\n\f\r ]"}
+_REGEX_WORDS |= {r"\w": "[0-9A-Z_a-z]", r"\W": "[^0-9A-Z_a-z]", r"\d": "[0-9]", r"\D": "[^0-9]"}
 _TO_CHAR = {
     "Y": "YYYY",
     "y": "YY",
@@ -78,6 +81,13 @@ def _is_ambiguous(tokens: list[str]) -> bool:
             groups[-1][-1] += token
     pairs = (pair for branches in (*groups, *closed) for pair in combinations(branches, 2))
     return len(is_lazy) > 1 or any(later.startswith(earlier) for earlier, later in pairs)
+
+
+def refuse_empty_matches(pattern: str) -> None:
+    """The engines disagree on whether one may follow another match."""
+    with suppress(re.error), warnings.catch_warnings(action="ignore"):
+        if re.fullmatch(pattern, ""):
+            raise only_duckdb(f"the regular expression {pattern}, which matches empty text,", "Use + for *.")
 
 
 def replacement(text: str) -> str:

@@ -79,6 +79,21 @@ def differences(sessions, dialect, line):
     return [f"{line}\n  DuckDB     {wanted}\n  PostgreSQL {found}"]
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "select l[{0}], s[-{0}], j->>{0}, round(n, {0}), i // {0}, d + interval {0} day from s.t order by id",
+        "select id, g, i from s.t order by ok, {0} desc, 1 limit {0}",
+        "select distinct on (ok, {0}) id > 3, g, i > 0, id from s.t order by id",
+        "select n::decimal(12, {0}), f::float({0}0), regexp_extract(s, '(.)(.)(.{{{0}}})', {0}) from s.t order by id",
+        "select /* it's */ j->>'$[{0}]', $$'$$, j->>'$.b.c[{0}]', {0}000000000 + 1 from s.t order by id",
+    ],
+)
+def test_queries_that_differ_only_in_a_number_each_get_their_own_answer(sessions, form):
+    for number in (1, 2, 3):
+        assert not differences(sessions, "duckdb", form.format(number))
+
+
 @pytest.mark.parametrize("section", SECTIONS)
 def test_postgres_answers_as_duckdb_does_or_refuses(sessions, section):
     dialect = "postgres" if section == "postgres" else "duckdb"
