@@ -32,7 +32,7 @@ _REFUSED: dict[type, str] = {
     exp.Placeholder: "a parameter",
     exp.Parameter: "a parameter",
 }
-_NOT_ONLY_TEXT = re.compile(r"(?i)[^a-z]|$|(t|f|y|n|true|false|yes|no|null|nan|inf|infinity|epoch|[\da-f-]{32,})$")
+_MAY_BE_TYPED = re.compile(r"(?i)[^a-z]|$|(t|f|y|n|true|false|yes|no|null|nan|inf|infinity|epoch|[\da-f-]{32,})$")
 
 
 class _Dialect(DuckDB):
@@ -88,11 +88,10 @@ def _literal(node: exp.Literal) -> exp.Expr | None:
     # Where no column's collation would reach it.
     parent = node.parent
     is_result = isinstance(parent, exp.Alias | exp.Tuple | exp.Array) or node.arg_key in ("true", "false", "default")
-    if isinstance(parent, exp.Alias) and isinstance(
-        parent.parent and parent.parent.parent, exp.SetOperation | exp.Insert | exp.Subquery
-    ):
+    around = parent.parent.parent if isinstance(parent, exp.Alias) and parent.parent else None
+    if isinstance(around, exp.SetOperation | exp.Insert | exp.Subquery):
         # Only a bare literal takes its type from the other branch, or from the column that it goes into.
-        return None if _NOT_ONLY_TEXT.match(node.name) else spelt('(CAST($1 AS TEXT) COLLATE "C")', node)
+        return None if _MAY_BE_TYPED.match(node.name) else spelt('(CAST($1 AS TEXT) COLLATE "C")', node)
     is_result |= isinstance(parent, exp.Anonymous) and parent.name.lower() in ("coalesce", "if", "least", "greatest")
     is_ranked = isinstance(parent, exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Between)
     return spelt('($1 COLLATE "C")', node) if is_result or is_ranked else None
@@ -136,11 +135,10 @@ def _null_safe(node: exp.NullSafeEQ) -> exp.Expr | None:
     if not isinstance(node.find_ancestor(exp.Join, exp.Where, exp.Alias, exp.Not, exp.Or), exp.Join | exp.Where):
         return None
     # The branch that is never taken gives both sides one type, and is gone before the join is planned.
-    form = "ARRAY[CASE WHEN FALSE THEN $2 ELSE $1 END] = ARRAY[CASE WHEN FALSE THEN $1 ELSE $2 END]"
+    boxed = "ARRAY[CASE WHEN FALSE THEN $2 ELSE $1 END] = ARRAY[CASE WHEN FALSE THEN $1 ELSE $2 END]"
     # An array of a NULL list is empty, as is that of an empty list.
-    return spelt(
-        f"({form} AND CASE WHEN ($1) IS NULL THEN ($2) IS NULL ELSE ($2) IS NOT NULL END)", node.left, node.right
-    )
+    nulls = "CASE WHEN ($1) IS NULL THEN ($2) IS NULL ELSE ($2) IS NOT NULL END"
+    return spelt(f"({boxed} AND {nulls})", node.left, node.right)
 
 
 def _rows_compared(node: exp.EQ | exp.NEQ | exp.In | exp.Is) -> exp.Expr | None:

@@ -92,21 +92,19 @@ _TEXTS = {
     "sortable_text(text)": "text: $1",
 }
 
+_PLAIN = {"date": "$1::timestamp", "timestamp": "$1", "timestamptz": "$1", "interval": "$1"}
+"""Left to itself, PostgreSQL would take a date for a time in the session's zone."""
 _DATES = {
     **{
-        f"{name}({t})": f"{'float8' if name == 'epoch' else 'bigint'}: CASE WHEN isfinite($1) THEN "
-        + (f"extract({part} FROM $1{'::timestamp' * (t == 'date')})").join(
-            ("trunc(", ")") if name[-6:] == "second" else ("", "")
-        )
-        + " END"
-        for (name, part), t in product(PARTS.items(), (*_TIMES, "interval"))
+        f"{name}({t})": f"bigint: CASE WHEN isfinite($1) THEN trunc(extract({part} FROM {time})) END"
+        for (name, part), (t, time) in product(PARTS.items(), _PLAIN.items())
     },
+    **{f"epoch({t})": "float8: CASE WHEN isfinite($1) THEN extract(epoch FROM $1) END" for t in _PLAIN},
     **{f"{name}(time)": f"bigint: trunc(extract({name} FROM $1))" for name in _SECONDS},
     **{f"monthname({t})": "text: to_char($1, 'FMMonth')" for t in _TIMES},
     **{f"dayname({t})": "text: to_char($1, 'FMDay')" for t in _TIMES},
     **{
-        f"formatted({t}, text)": f"text: CASE WHEN isfinite($1) "
-        f"THEN to_char($1{'::timestamp' * (t == 'date')}, $2) ELSE $1::text END"
+        f"formatted({t}, text)": f"text: CASE WHEN isfinite($1) THEN to_char({_PLAIN[t]}, $2) ELSE $1::text END"
         for t in _TIMES
     },
     **{f"epoch_us({t})": "bigint: CASE WHEN isfinite($1) THEN extract(epoch FROM $1) * 1000000 END" for t in _TIMES},
@@ -128,7 +126,7 @@ _DATES = {
     "make_date(bigint, bigint, bigint)": "date: pg_catalog.make_date($1::int, $2::int, $3::int)",
     "make_time(bigint, bigint, float8)": "time: pg_catalog.make_time($1::int, $2::int, $3)",
     **{
-        f"time_bucket(interval, {t})": f"{t}: date_bin($1, $2{'::timestamp' * (t == 'date')}, '2000-01-03 00:00+00')"
+        f"time_bucket(interval, {t})": f"{t}: date_bin($1, {_PLAIN[t].replace('1', '2')}, '2000-01-03 00:00+00')"
         for t in _TIMES
     },
     **{
