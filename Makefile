@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 POSTGRES ?= 18
 MYSQL ?= 9.6
-ON_POSTGRES := tests/transform tests/files/test_any_order.py tests/postgres/test_types.py tests/capture/test_random_ddl.py \
+ON_POSTGRES := tests/transform tests/files/test_any_order.py tests/postgres/test_types.py tests/capture/test_repair.py \
 	$(addprefix tests/behaviour/test_postgres.py::,TestLog TestSnapshots) tests/sqlite/test_suites.py
 
 .PHONY: demo test test-newest test-postgres-warehouse quick lint bench

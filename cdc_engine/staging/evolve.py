@@ -47,6 +47,10 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
         for stored_table in (table.live, table.ended):
             session.run(f"ALTER TABLE {stored_table} {action}")
 
+    def retype(name: str, type_: str, origin: str) -> None:
+        # Even where every value fits, PostgreSQL may have no plain cast between the two types.
+        alter(f"ALTER {quote(name)} TYPE {type_} USING TRY_CAST({quote(origin)} AS {type_})")
+
     def identity(column: Column, name: str | None) -> str | None:
         if schema.id and schema.id == table.schema.id and column.id:
             return column.id
@@ -66,7 +70,7 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
             kept[stored.name] = replace(column, type=type_)
             columns.append(kept[stored.name])
             if type_ != stored.type:
-                alter(f"ALTER {quote(stored.name)} TYPE {type_}")
+                retype(stored.name, type_, stored.name)
         else:
             columns.append(as_read)
             added.append(as_read)
@@ -85,7 +89,7 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
         alter(f"ADD COLUMN {quote(column.name)} {column.type}")
     for column, name in recast.items():
         old_name = dropped[name].name
-        alter(f"ALTER {quote(column.name)} TYPE {column.type} USING TRY_CAST({quote(old_name)} AS {column.type})")
+        retype(column.name, column.type, old_name)
         log.warning(
             "past values do not all fit the column's new type, and are rounded or NULL in it",
             table=table.target,

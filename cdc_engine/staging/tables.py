@@ -140,7 +140,8 @@ def index(session: Session, table: StagedTable) -> None:
         session.index(table.ended, table.key, is_key=True)
         session.index(table.live, [OPENING[2]])
     for foreign_key in table.schema.foreign_keys:
-        session.index(table.live, [c for c in table.columns if c.name in foreign_key.columns], is_key=True)
+        if columns := [column for column in table.columns if column.name in foreign_key.columns]:
+            session.index(table.live, columns, is_key=True)
 
 
 def drop(session: Session, copy: StagedTable) -> None:

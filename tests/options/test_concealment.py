@@ -6,6 +6,7 @@ import pytest
 
 from cdc_engine import ConfigError
 from cdc_postgres.snapshot import PostgresSnapshot
+from tests.support import warehouses
 from tests.support.checks import assert_ledger_adds_up, versions
 from tests.support.projects import rows
 
@@ -23,7 +24,7 @@ def digest(text, key=KEY):
 def written(source):
     """The bytes of every file that the engine wrote."""
     files = (path for path in source.folder.rglob("*") if path.is_file() and path.name != "cdc.yaml")
-    return b"".join(path.read_bytes() for path in files)
+    return b"".join(path.read_bytes() for path in (*files, *warehouses.files_on_server(source.folder)))
 
 
 @pytest.mark.slow

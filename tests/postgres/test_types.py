@@ -95,6 +95,7 @@ def comparable(found):
 
 
 @pytest.mark.slow
+@pytest.mark.duckdb_only  # PostgreSQL normalises JSON, so tests/warehouse has a test of its own.
 def test_every_type_is_exact_by_snapshot_and_by_log_whatever_the_settings(source, subtests):
     source.sql("create type mood as enum ('so so'); create domain price as numeric(5,2)")
     with source.connect() as connection:

@@ -39,6 +39,20 @@ def setting(folder):
     return {"warehouse": url_for(folder)} if KIND == "postgres" else {}
 
 
+def files_on_server(folder):
+    if KIND != "postgres":
+        return []
+    with psycopg.connect(url_for(folder)) as warehouse:
+        warehouse.execute("checkpoint")
+        ((oid,),) = warehouse.execute("select oid from pg_database where datname = current_database()")
+    # Those with lower numbers are the server's own catalog.
+    return [
+        path
+        for path in (server().data / "base" / str(oid)).iterdir()
+        if path.name.isdigit() and int(path.name) >= 16384
+    ]
+
+
 def exists(pipeline):
     project = pipeline.project
     if not project.server:

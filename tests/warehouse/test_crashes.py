@@ -1,4 +1,4 @@
-"""A kill on either side of a commit. `make test-postgres-warehouse` has the other boundaries."""
+"""A kill on either side of a commit."""
 
 import pytest
 

@@ -18,7 +18,7 @@ WAITING = "select 1 from pg_stat_activity where datname = current_database() and
 @pytest.mark.slow
 def test_the_total_holds_before_every_commit_and_between_them(source, team, monkeypatch):
     source.sql(BANK)
-    pipeline = team.project(source, models=MODELS, batch={"max_wait": "20ms", "max_rows": 20})
+    pipeline = team.project(source, models=MODELS, batch={"max_wait": "20ms"})
     pipeline.snapshot()
     commit, counts = PostgresSession.commit, set()
 
@@ -80,10 +80,11 @@ def test_a_change_of_columns_waits_for_a_long_report_and_others_do_not(shop, tea
 
 
 @pytest.mark.parametrize("name", ["shop.t", "star.m"])
-def test_a_query_that_a_change_of_columns_overtakes_still_has_the_rows(shop, team, monkeypatch, name):
+@pytest.mark.parametrize("change", ["alter n type bigint", "rename n to k"])
+def test_a_query_that_a_change_of_columns_overtakes_still_has_the_rows(shop, team, monkeypatch, name, change):
     pipeline, read = team.project(shop, models={"m": table("select * from shop.t")}), results.read
     pipeline.snapshot()
-    shop.sql("alter table t alter n type bigint")
+    shop.sql(f"alter table t {change}")
 
     def overtaken(*arguments):
         monkeypatch.setattr(results, "read", read)
@@ -91,7 +92,7 @@ def test_a_query_that_a_change_of_columns_overtakes_still_has_the_rows(shop, tea
         return read(*arguments)
 
     monkeypatch.setattr(results, "read", overtaken)
-    assert rows(pipeline, f"select count(*) from {name}") == [(2,)]
+    assert rows(pipeline, f"from {name} order by id") == [(1, "a", 10), (2, "b", 20)]
 
 
 @pytest.mark.slow

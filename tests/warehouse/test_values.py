@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import permutations
 
 import pyarrow as pa
 import pytest
@@ -84,6 +85,28 @@ def test_every_postgres_type_is_exact_whatever_the_warehouse_s_settings(source, 
                 query = f"select {shown} from {{}}t{number} order by id"
                 assert ours.execute(query.format("shop.")).fetchall() == theirs.execute(query.format("")).fetchall()
     assert not team.sql("table _cdc.rejects")
+
+
+@pytest.mark.slow
+def test_a_column_of_any_type_can_become_one_of_any_other(source, team):
+    samples = {
+        "int8": "1",
+        "bool": "t",
+        "jsonb": "1",
+        "date": "2024-01-01",
+        "bytea": "1",
+        "interval": "1",
+        "uuid": None,
+    }
+    pairs = list(enumerate(permutations(samples, 2)))
+    source.sql(f"create table t (id int primary key, {', '.join(f'c{n} {old}' for n, (old, _) in pairs)})")
+    source.sql(f"insert into t values (1{', %s' * len(pairs)})", [samples[old] for _, (old, _) in pairs])
+    pipeline = team.project(source)
+    pipeline.snapshot()
+    source.sql(f"alter table t {', '.join(f'alter c{n} type {new} using null' for n, (_, new) in pairs)}")
+    pipeline.run(once=True)
+    assert team.sql(TYPE_OF.format("shop.t")) == source.sql(TYPE_OF.format("t"))
+    assert team.sql("table shop.t") == source.sql("table t")
 
 
 MYSQL = {
