@@ -73,14 +73,15 @@ def _fixed(values: pa.Array, name: str) -> NDArray[Any]:
         micros = np.array(
             values.cast(pa.time64("us") if name == "time" else pa.duration("us")).view(pa.int64()).fill_null(0)
         )
-        return np.array(micros if name == "time" else np.column_stack([micros, np.zeros_like(micros)]), ">i8")
+        parts = [micros] if name == "time" else [micros, np.zeros_like(micros)]
+        return np.column_stack(parts).astype(">i8")
     return _since_2000(values.cast(pa.timestamp("us", values.type.tz)).view(pa.int64()), _MICROS).astype(">i8")
 
 
 def _since_2000(counts: pa.Array, shift: int) -> NDArray[Any]:
     numbers = np.array(counts.fill_null(0))
-    limits = np.iinfo(numbers.dtype)
-    return np.select([numbers == limits.max, numbers == -limits.max], [numbers, numbers - 1], numbers - shift)
+    infinity = np.iinfo(numbers.dtype).max
+    return np.asarray(np.select([numbers == infinity, numbers == -infinity], [numbers, numbers - 1], numbers - shift))
 
 
 def _numeric(values: pa.Array) -> NDArray[Any]:
