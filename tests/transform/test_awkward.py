@@ -195,7 +195,7 @@ SELECTS = [
 ]
 REFUSED_BY_POSTGRES = {
     "where exists (from shop.customers c where c.id * 20 = twice)": 'column "twice" does not exist',
-    "c as whole": 'no type like STRUCT|column "c" does not exist',
+    "c as whole": "no type like STRUCT|pseudo-type record",
     "id + 100, name": "UNION types integer and text cannot be matched",
     "c.id::text = s.customer_id": "operator does not exist: text = integer",
     **dict.fromkeys(
