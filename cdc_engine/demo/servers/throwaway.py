@@ -34,6 +34,7 @@ class Throwaway(ABC):
     # Patterns in the server's own output.
     _ready: ClassVar[str]
     _failed: ClassVar[str]
+    _patience: ClassVar[int] = 60
 
     def __init__(self, programs: Path) -> None:
         self.programs = programs
@@ -75,7 +76,7 @@ class Throwaway(ABC):
                 start_new_session=True,
                 **self._process_options(),
             )
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + self._patience
         while not re.search(self._ready, said := (self._folder / "log").read_text(errors="replace")):
             if re.search(self._failed, said) or time.monotonic() > deadline:
                 self.stop()
