@@ -11,6 +11,9 @@ from cdc_engine.config.files import FileOptions
 from cdc_engine.config.section import BadKey, Section
 from cdc_engine.config.values import Columns, Duration, Identifier, Schedule, Timezone
 
+_TRINO_BATCH = {"max_wait": "30s", "max_rows": 1_000_000}
+"""There a batch takes seconds, however small it is."""
+
 
 class Batch(Section):
     max_wait: Duration = 0.2
@@ -218,6 +221,10 @@ class Project(Section):
         """The warehouse's URL, if it is on a server. `warehouse` then means nothing."""
         return self._server.get_secret_value() if self._server else None
 
+    @property
+    def is_on_trino(self) -> bool:
+        return (self.server or "").startswith("trino://")
+
     def in_folder(self, folder: Path) -> Self:
         placed = self.model_copy()
         placed._folder = folder
@@ -241,10 +248,15 @@ class Project(Section):
         """The URL is kept out of the fields, as it holds a password."""
         url = str(data.get("warehouse") or "").strip() if isinstance(data, dict) else ""
         if is_url := "://" in url or url.startswith(":"):
-            if not re.match(r"postgres(ql)?(\+\w+)?://", url):
-                remedy = "Name a DuckDB file, such as warehouse.duckdb, or give a postgresql:// URL."
+            if not re.match(r"(postgres(ql)?(\+\w+)?|trino)://", url):
+                remedy = "Name a DuckDB file, such as warehouse.duckdb, or give a postgresql:// or trino:// URL."
                 raise BadKey(("warehouse",), "this version does not support that kind of warehouse", remedy)
             data = data | {"warehouse": "-"}
+        if url.startswith("trino://"):
+            if data.get("grants"):
+                raise BadKey(("grants",), "Trino has access control of its own", "Remove it, and set the rights there.")
+            if isinstance(batch := data.get("batch") or {}, dict):
+                data = data | {"batch": _TRINO_BATCH | batch}
         project = validate(data)
         project._server = SecretStr(url) if is_url else project._server
         # On a server, the models may read what other projects stage.

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
@@ -22,12 +22,9 @@ from cdc_engine.config.project import Project
 from cdc_engine.connector import Finding
 from cdc_engine.errors import WarehouseError
 from cdc_engine.runtime import control
-from cdc_engine.warehouse.adapter import InUse, Warehouse
+from cdc_engine.warehouse.adapter import InUse, Server, Warehouse
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
 from cdc_engine.warehouse.format import initialise, read_id
-
-if TYPE_CHECKING:
-    from cdc_engine.warehouse.postgres import PostgresWarehouse
 
 # A command that only reads holds the file briefly, and a replicator takes a moment to start or end.
 _patiently = retry(retry=retry_if_exception_type(InUse), stop=stop_after_delay(5), wait=wait_fixed(0.05), reraise=True)
@@ -126,8 +123,12 @@ def _writing(project: Project) -> Iterator[tuple[Warehouse, str]]:
         yield warehouse, warehouse_id
 
 
-def _server(project: Project) -> "PostgresWarehouse":
-    # Imported on demand, since it is slow to load.
+def _server(project: Project) -> Server:
+    # Imported on demand, since they are slow to load.
+    if project.is_on_trino:
+        from cdc_engine.warehouse.trino import TrinoWarehouse
+
+        return TrinoWarehouse(project.server or "", project.timezone)
     from cdc_engine.warehouse.postgres import PostgresWarehouse
 
     return PostgresWarehouse(project.server or "", project.timezone, project.star, project.grants)

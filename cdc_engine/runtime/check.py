@@ -65,7 +65,7 @@ def check(project: Project, status: Status, staged: Sequence[StagedTable]) -> Re
 
 
 def _refused_by_server(project: Project, models: Mapping[str, Model]) -> list[ConfigError]:
-    if not (project.server and models):
+    if not (project.server and models) or project.is_on_trino:
         return []
     # Imported on demand, since it is slow to load.
     from cdc_engine.warehouse.postgres.trial import refusals

@@ -254,7 +254,7 @@ class Replicator:
         self._after_files()
         project = self._shared.project
         # Nobody tells us of the batches of other replicators.
-        pause = min(project.batch.max_wait, IDLE_ROUND) if project.server else IDLE_ROUND
+        pause = project.batch.max_wait if project.server else IDLE_ROUND
         while not self._shared.stopping.is_set():
             self._shared.committed.clear()
             with self._models() as transformer:

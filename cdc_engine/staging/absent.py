@@ -51,22 +51,17 @@ def filled(session: Session, table: StagedTable, changes: str, absences: str, or
     )
     # A run is one key's states from an insert or a move on. A move continues the run that it left.
     # What follows a delete starts a run too: a row that `where` left out may have changed unseen.
+    runs, _ = session.scratch(f"""
+        SELECT _seq, _op, max(_cdc_start) OVER (PARTITION BY {key} ORDER BY _seq) AS _run FROM (
+            SELECT *, CASE WHEN _op IN ({Op.INSERT}, {Op.MOVE})
+                OR lag(_op, 1, {Op.DELETE}) OVER (PARTITION BY {key} ORDER BY _seq) = {Op.DELETE}
+            THEN _seq END AS _cdc_start FROM {states}
+        )
+    """)
     donors, _ = session.scratch(f"""
-        WITH RECURSIVE runs AS MATERIALIZED (
-            SELECT _seq, _op, max(_cdc_start) OVER (PARTITION BY {key} ORDER BY _seq) AS _run FROM (
-                SELECT *, CASE WHEN _op IN ({Op.INSERT}, {Op.MOVE})
-                    OR lag(_op, 1, {Op.DELETE}) OVER (PARTITION BY {key} ORDER BY _seq) = {Op.DELETE}
-                THEN _seq END AS _cdc_start FROM {states}
-            )
-        ), moves AS MATERIALIZED (
-            SELECT m._seq AS _run, d._run AS _left FROM runs AS m JOIN runs AS d ON d._seq = m._seq - 1
-            WHERE m._op = {Op.MOVE}
-        ), origins AS (
-            SELECT _run, _run AS _origin FROM runs WHERE _seq = _run AND _op <> {Op.MOVE}
-            UNION ALL SELECT m._run, o._origin FROM moves AS m JOIN origins AS o ON o._run = m._left
-        ), holes AS (SELECT _seq, {absent} FROM {absences} GROUP BY _seq)
-        SELECT _seq, _op, {donor} FROM runs JOIN origins USING (_run) LEFT JOIN holes USING (_seq)
-        WINDOW w AS (PARTITION BY _origin ORDER BY _seq)
+        SELECT _seq, _op, {donor} FROM {runs} LEFT JOIN {_origins(session, runs)} USING (_run)
+        LEFT JOIN (SELECT _seq, {absent} FROM {absences} GROUP BY _seq) USING (_seq)
+        WINDOW w AS (PARTITION BY coalesce(_origin, _run) ORDER BY _seq)
     """)
     is_found = f"_op = {Op.DELETE} OR ({' AND '.join(f'_donor_{n} IS NOT NULL' for n in holed)})"
     if session.rows(f"SELECT 1 FROM {absences} ANTI JOIN (FROM {donors} WHERE {is_found}) USING (_seq) LIMIT 1"):
@@ -80,3 +75,17 @@ def filled(session: Session, table: StagedTable, changes: str, absences: str, or
         SELECT c.* REPLACE ({replaced}) FROM {changes} AS c LEFT JOIN {donors} AS d ON d._seq = c._seq {joins}
     """)
     return result
+
+
+def _origins(session: Session, runs: str) -> str:
+    """For each run that starts with a move, the run in which its row began. Each pass doubles the reach."""
+    origins, farther = session.scratch(f"""
+        SELECT m._seq AS _run, d._run AS _origin FROM {runs} AS m JOIN {runs} AS d ON d._seq = m._seq - 1
+        WHERE m._op = {Op.MOVE}
+    """)
+    while farther and session.rows(f"SELECT 1 FROM {origins} AS a JOIN {origins} AS b ON b._run = a._origin LIMIT 1"):
+        origins, _ = session.scratch(f"""
+            SELECT a._run, coalesce(b._origin, a._origin) AS _origin
+            FROM {origins} AS a LEFT JOIN {origins} AS b ON b._run = a._origin
+        """)
+    return origins

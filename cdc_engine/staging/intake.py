@@ -73,6 +73,7 @@ class Intake:
     def add(self, rows: Rows, **extra: pa.Array) -> None:
         self._rows.flush()
         self.table, rows = numbers.fit(self._session, self.table, rows, self._rows.earlier)
+        rows = rows if self._session.holds_any_time else unheld.remove_far_times(rows)
         rows, altered = (rows, []) if self._session.holds_nul else unheld.remove(self.table, rows)
         for stray in (stray for stray in rows.strays if stray.column in self.table.schema.key):
             raise SourceError(

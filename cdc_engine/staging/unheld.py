@@ -1,4 +1,4 @@
-"""What a warehouse without the character U+0000 cannot hold: text that has it, and JSON that is not strictly such."""
+"""What some warehouses cannot hold: text with U+0000, JSON that is not strictly such, and far-off times."""
 
 import json
 import re
@@ -40,6 +40,24 @@ def remove(table: StagedTable, rows: Rows) -> tuple[Rows, list[Stray]]:
             index, column.name, _stood_in(texts) if is_key else pc.if_else(is_found, None, texts)
         )
     return Rows(values, strays), altered
+
+
+def remove_far_times(rows: Rows) -> Rows:
+    """With the infinite ones, and those outside the years 1 to 9999, as strays."""
+    values, strays = rows.values, list(rows.strays)
+    for index, (name, times) in enumerate(zip(values.column_names, values.columns, strict=True)):
+        if not (pa.types.is_timestamp(times.type) or pa.types.is_date32(times.type)):
+            continue
+        unit, whole = ("D", pa.int32()) if pa.types.is_date32(times.type) else ("us", pa.int64())
+        counts = times.cast(whole).fill_null(0).to_numpy()
+        first, end = np.array(["0001-01-01", "10000-01-01"], f"datetime64[{unit}]").astype(np.int64)
+        if (is_far := (counts < first) | (counts >= end)).any():
+            for row in np.flatnonzero(is_far).tolist():
+                is_infinite, count = abs(counts[row]) == np.iinfo(counts.dtype).max, int(counts[row])
+                text = "-" * (count < 0) + "infinity" if is_infinite else str(np.array(count, f"datetime64[{unit}]"))
+                strays.append(Stray(row, name, text))
+            values = values.set_column(index, name, pc.if_else(pa.array(is_far), None, times))
+    return Rows(values, strays)
 
 
 def with_stand_ins(session: Session, keys: pa.Table) -> pa.Table:

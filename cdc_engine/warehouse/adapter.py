@@ -4,7 +4,7 @@ Statements arrive in the working dialect (`cdc_engine.sql`), and an adapter rend
 A statement that fails for its text or data raises `QueryError`; any other failure is a `WarehouseError`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
@@ -39,12 +39,16 @@ class Session(Protocol):
     """Whether a window over very many rows has to be run on a slice of them at a time."""
     holds_nul: bool
     """Whether text and JSON may have the character U+0000."""
+    holds_any_time: bool
+    """Whether dates and times may be infinite, or outside the years 1 to 9999."""
 
     def transaction(self, *, read_only: bool = False) -> AbstractContextManager[None]:
         """Reads see one instant. Any exception rolls back; once the block ends, its writes are durable."""
 
     def take_turn(self, turn: Turn) -> None:
         """First in a transaction: wait for any other of its kind to end, in whichever process."""
+
+    def has_schema(self, name: str) -> bool: ...
 
     def run(self, statement: str) -> int:
         """Returns the number of rows written."""
@@ -92,3 +96,18 @@ class Warehouse(Protocol):
         """Make every running statement raise `Interrupted`. Safe from any thread."""
 
     def close(self) -> None: ...
+
+
+class Server(Warehouse, Protocol):
+    """One that several processes use at once. Its *parts* are each source, and the models."""
+
+    def claim(self, parts: Collection[str]) -> None:
+        """Become the one writer of these parts, until closed. Raises `InUse`."""
+
+    def ready(self, *, with_grants: bool) -> None:
+        """Told once the engine's own tables exist."""
+
+    def is_claimed(self, parts: Collection[str]) -> bool: ...
+
+    def faults(self) -> list[tuple[str, str, str]]:
+        """What would stop a run, each with its remedy and the SQL for that."""

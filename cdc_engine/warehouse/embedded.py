@@ -94,6 +94,7 @@ class DuckDBWarehouse:
 class DuckDBSession:
     slices_windows = True
     holds_nul = True
+    holds_any_time = True
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, allow_memory: Callable[[int | None], bool]) -> None:
         self._connection, self._allow_memory = connection, allow_memory
@@ -120,6 +121,9 @@ class DuckDBSession:
 
     def take_turn(self, turn: Turn) -> None:
         """One process has the file, and its threads share a lock."""
+
+    def has_schema(self, name: str) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {literal(name)}"))
 
     def run(self, statement: str) -> int:
         result = self.rows(statement)

@@ -34,7 +34,7 @@ _INDEXES = (
 
 def read_id(session: Session) -> str | None:
     """The warehouse's id, or None for a database that is not a warehouse yet."""
-    if not session.rows("SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = '_cdc'"):
+    if not session.has_schema("_cdc"):
         return None
     ((found, warehouse_id),) = session.rows("SELECT format, id FROM _cdc.warehouse")
     if found != FORMAT:

@@ -3,17 +3,19 @@
 import atexit
 import os
 from contextlib import closing
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from uuid import uuid4
 
 import duckdb
 import psycopg
 
-from cdc_engine.demo.servers import Postgres
+from cdc_engine.demo.servers import Postgres, Trino
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
 from cdc_engine.warehouse.format import initialise
 from cdc_engine.warehouse.postgres import PostgresWarehouse
+from cdc_engine.warehouse.trino import TrinoWarehouse
+from cdc_engine.warehouse.trino.client import Client, address_of
 
 KIND = os.environ.get("CDC_WAREHOUSE", "duckdb")
 
@@ -34,9 +36,30 @@ def url_for(place):
     return server().url(name)
 
 
+@cache
+def cluster():
+    started = Trino().__enter__()
+    atexit.register(started.__exit__)
+    return started
+
+
+def on_trino(sql):
+    """As another user of the cluster would run it."""
+    return Client(address_of(os.environ.get("XT") or cluster().url), "UTC", "tests").rows(sql)
+
+
+@lru_cache(1)
+def lake_for(place):
+    """There is one catalog, which is emptied for each new place."""
+    for (schema,) in on_trino("show schemas"):
+        if schema != "information_schema":
+            on_trino(f'drop schema "{schema}" cascade')
+    return os.environ.get("XT") or cluster().url
+
+
 def setting(folder):
     """The top-level keys that put the project in `folder` on the warehouse under test."""
-    return {"warehouse": url_for(folder)} if KIND == "postgres" else {}
+    return {} if KIND == "duckdb" else {"warehouse": (url_for if KIND == "postgres" else lake_for)(folder)}
 
 
 def files_on_server(folder):
@@ -71,6 +94,9 @@ def tamper(pipeline, statement):
 def empty(timezone="UTC"):
     if KIND == "postgres":
         warehouse = PostgresWarehouse(url_for(uuid4()), timezone)
+        warehouse.claim([])
+    elif KIND == "trino":
+        warehouse = TrinoWarehouse(lake_for(uuid4()), timezone)
         warehouse.claim([])
     else:
         warehouse = DuckDBWarehouse(None, timezone)

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sqlglot import exp
-from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import SqlglotError
-from sqlglot.parsers.duckdb import DuckDBParser
 
 from cdc_engine.errors import QueryError
 from cdc_engine.warehouse.postgres import casts, functions
@@ -15,8 +13,6 @@ from cdc_engine.warehouse.postgres.calls import call, in_zone
 from cdc_engine.warehouse.postgres.casts import own_type as own_type
 from cdc_engine.warehouse.postgres.spelling import Writer, has_hole, only_duckdb, spelt
 
-_PARSED = ("CAST", "TRY_CAST", "TRY", "EXTRACT", "TRIM", "SUBSTRING", "POSITION", "COLUMNS", "UNNEST", "ARRAY")
-"""The rest stay calls as written, since sqlglot's idea of a function is not always DuckDB's."""
 _ALIKE = (
     *(exp.Case, exp.If, exp.Coalesce, exp.Exists, exp.Connector, exp.Array, exp.Unnest, exp.RowNumber, exp.Lead),
     *(exp.CurrentDate, exp.CurrentTimestamp, exp.Localtimestamp),
@@ -33,31 +29,6 @@ _REFUSED: dict[type, str] = {
     exp.Parameter: "a parameter",
 }
 _MAY_BE_TYPED = re.compile(r"(?i)[^a-z]|$|(t|f|y|n|true|false|yes|no|null|nan|inf|infinity|epoch|[\da-f-]{32,})$")
-
-
-class _Dialect(DuckDB):
-    def to_json_path(self, path: Any) -> Any:
-        return path
-
-
-class _Parser(DuckDBParser):
-    FUNCTIONS = {name: build for name, build in DuckDBParser.FUNCTIONS.items() if name in _PARSED}  # noqa: RUF012
-    FUNCTION_PARSERS = {name: parse for name, parse in DuckDBParser.FUNCTION_PARSERS.items() if name in _PARSED}  # noqa: RUF012
-    LAMBDAS = {}  # noqa: RUF012
-
-    def _parse_extract(self) -> exp.Extract:
-        part = self._parse_var_or_string(upper=True)
-        self._match_texts(("FROM", ","))
-        return exp.Extract(this=part, expression=self._parse_bitwise())
-
-
-def parse(text: str) -> list[exp.Expr]:
-    dialect = _Dialect()
-    try:
-        trees = _Parser(dialect=dialect).parse(dialect.tokenize(text), text)
-    except (SqlglotError, RecursionError):
-        raise QueryError("the SQL has syntax that works only on DuckDB", "Write it in standard SQL.") from None
-    return [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
 
 
 def render(tree: exp.Expr) -> str:

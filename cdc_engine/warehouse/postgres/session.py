@@ -33,6 +33,7 @@ class _Table(NamedTuple):
 class PostgresSession:
     slices_windows = False
     holds_nul = False
+    holds_any_time = True
 
     def __init__(
         self, connection: Connection, objects: Objects, timezone: str, describe: Callable[[str], tuple[Column, ...]]
@@ -69,6 +70,9 @@ class PostgresSession:
 
     def take_turn(self, turn: Turn) -> None:
         self._connection.execute(f"LOCK _cdc.{'models' if turn == 'models' else 'warehouse'} IN EXCLUSIVE MODE")
+
+    def has_schema(self, name: str) -> bool:
+        return bool(self._connection.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {literal(name)}"))
 
     def run(self, statement: str) -> int:
         count = 0

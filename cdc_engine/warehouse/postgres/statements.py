@@ -10,6 +10,7 @@ from cdc_engine.errors import QueryError
 from cdc_engine.sql import quote
 from cdc_engine.warehouse.portable import names
 from cdc_engine.warehouse.portable.names import Resolver, Stored, folded, spelt
+from cdc_engine.warehouse.portable.parsing import parse
 from cdc_engine.warehouse.portable.templates import Template, template_of
 from cdc_engine.warehouse.postgres import dialect
 
@@ -64,7 +65,7 @@ def relation(table: Stored) -> str:
 
 @lru_cache(REMEMBERED)
 def tables_in(text: str) -> tuple[TableName, ...]:
-    tables = (table for tree in dialect.parse(text) for table in tree.find_all(exp.Table))
+    tables = (table for tree in parse(text) for table in tree.find_all(exp.Table))
     return tuple(dict.fromkeys((t.db, t.name) for t in tables if isinstance(t.this, exp.Identifier)))
 
 
@@ -92,7 +93,7 @@ def _statements(text: str, shapes: tuple[Shape | None, ...]) -> list[Statement]:
         name = folded(table.name) if table.db.startswith("_") else names.shortened(table.name)
         return known.get((table.db, table.name)) or Stored(folded(table.db) or None, name, ())
 
-    translated = (_statement(tree, find) for tree in dialect.parse(text))
+    translated = (_statement(tree, find) for tree in parse(text))
     return [each._replace(tables=tuple(known.values()), types=hash((text, shapes))) for each in translated]
 
 
