@@ -5,13 +5,13 @@ MYSQL ?= 9.6
 ON_POSTGRES := tests/transform tests/files/test_any_order.py tests/postgres/test_types.py tests/capture/test_repair.py \
 	$(addprefix tests/behaviour/test_postgres.py::,TestLog TestSnapshots) tests/sqlite/test_suites.py
 
-.PHONY: demo test test-newest test-postgres-warehouse quick lint bench
+.PHONY: demo test test-newest test-postgres-warehouse test-trino quick lint bench
 
 demo: .venv/ready
 	$(BIN)/cdc demo
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/trino
 
 test-newest: .venv/ready
 	CDC_POSTGRES_VERSION=$(POSTGRES) $(BIN)/pytest -n 2 --dist worksteal tests/postgres tests/behaviour/test_postgres.py tests/capture/test_log.py
@@ -20,8 +20,11 @@ test-newest: .venv/ready
 test-postgres-warehouse: .venv/ready
 	CDC_WAREHOUSE=postgres $(BIN)/pytest -n 2 --dist worksteal $(ON_POSTGRES)
 
+test-trino: .venv/ready
+	$(BIN)/pytest --timeout 1200 tests/trino
+
 quick: .venv/ready
-	$(BIN)/pytest -n 2 --dist worksteal -x -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/trino -x -m "not slow"
 
 lint: .venv/ready
 	$(BIN)/ruff check .

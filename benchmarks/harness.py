@@ -75,7 +75,11 @@ class AnyBench(ABC, Generic[Server]):
         """An aggregate over the text of the columns, for the source and for DuckDB."""
 
     def project(self, models: Mapping[str, Any] | None = None) -> None:
-        config: dict[str, Any] = {"name": "bench", "sources": {"shop": {"url": self.url, "tables": "*"}}, "models": models}
+        config: dict[str, Any] = {
+            "name": "bench",
+            "sources": {"shop": {"url": self.url, "tables": "*"}},
+            "models": models,
+        }
         config["warehouse"] = self.warehouse.setting
         (self.folder / "cdc.yaml").write_text(yaml.safe_dump(config))
 

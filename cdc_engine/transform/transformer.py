@@ -140,7 +140,7 @@ class Transformer:
             return
         self._catalog, staged = catalog, [tables.parse(definition) for definition in catalog]
         self._stale = {table.target for table in staged if table.state in ("loading", "stale")} | self._unloaded(staged)
-        shapes = [(t.target, t.history_columns, t.key, t.key_since, t.state == "retired") for t in staged]
+        shapes = [(t.target, t.columns, t.history_columns, t.key, t.key_since, t.state == "retired") for t in staged]
         if shapes != self._shapes:
             self._shapes, self._failures = shapes, {}
             self._models, self._faults = bind_models(self._graph, staged, self._binder.describe, self._unloaded(staged))

@@ -1,4 +1,4 @@
-"""Which warehouse the tests use. With CDC_WAREHOUSE=postgres, each project gets a database on a server of its own."""
+"""Which warehouse the tests use. CDC_WAREHOUSE may name `postgres` or `trino`, which they then start."""
 
 import atexit
 import os
@@ -43,9 +43,13 @@ def cluster():
     return started
 
 
+def cluster_url():
+    return os.environ.get("XT") or cluster().url
+
+
 def on_trino(sql):
     """As another user of the cluster would run it."""
-    return Client(address_of(os.environ.get("XT") or cluster().url), "UTC", "tests").rows(sql)
+    return Client(address_of(cluster_url()), "UTC", "tests").rows(sql)
 
 
 @lru_cache(1)
@@ -54,7 +58,7 @@ def lake_for(place):
     for (schema,) in on_trino("show schemas"):
         if schema != "information_schema":
             on_trino(f'drop schema "{schema}" cascade')
-    return os.environ.get("XT") or cluster().url
+    return cluster_url()
 
 
 def setting(folder):

@@ -70,7 +70,13 @@ class _Node(Throwaway):
 
     def _command(self) -> list[str | Path]:
         # On few cores, the optimising compiler takes more from short queries than it gives.
-        java = "-Xmx3g", "-Dfile.encoding=UTF-8", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m"
+        java = (
+            "-Xmx3g",
+            "-Dfile.encoding=UTF-8",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-XX:ReservedCodeCacheSize=256m",
+        )
         trino = "-Djdk.attach.allowAttachSelf=true", "-Dconfig=etc/config.properties", "-Dplugin.dir=plugin"
         return [self.programs / "java", *java, *trino, "-cp", f"{self._home}/lib/*", "io.trino.server.TrinoServer"]
 

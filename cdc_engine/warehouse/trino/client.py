@@ -12,7 +12,9 @@ try:
     import requests
     import trino
 except ImportError:
-    raise ConfigError("A Trino warehouse needs an extra package.", 'Install it with `pip install ".[trino]"`.') from None
+    raise ConfigError(
+        "A Trino warehouse needs an extra package.", 'Install it with `pip install ".[trino]"`.'
+    ) from None
 
 _OPTIONS = ("http_scheme", "verify", "retention")
 _AWAY = ("NO_NODES", "SERVER_S", "REMOTE_", "PAGE_TRANSPORT", "TOO_MANY_REQUESTS", "ADMINISTRATIVELY", "ABANDONED")

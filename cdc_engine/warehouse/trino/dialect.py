@@ -64,7 +64,9 @@ def _raw(sql: str) -> exp.Expr:
 
 def _filled(pattern: str, *arguments: exp.Expr) -> str:
     texts = dict(zip("abc", map(_sql, arguments), strict=False))
-    return re.sub(r"'[^']*'|\b[abc]\b", lambda found: f"({texts[found[0]]})" if found[0] in texts else found[0], pattern)
+    return re.sub(
+        r"'[^']*'|\b[abc]\b", lambda found: f"({texts[found[0]]})" if found[0] in texts else found[0], pattern
+    )
 
 
 class _Rewriter:
@@ -99,7 +101,9 @@ class _Rewriter:
         """Equal for equal values of one type, and never NULL."""
         type_ = self._type_of(node)
         if type_ == "BLOB" or type_.endswith("]"):
-            return f"coalesce({'to_hex({})' if type_ == 'BLOB' else 'json_format(CAST({} AS JSON))'}, '')".format(_sql(node))
+            return f"coalesce({'to_hex({})' if type_ == 'BLOB' else 'json_format(CAST({} AS JSON))'}, '')".format(
+                _sql(node)
+            )
         return f"coalesce(CAST({_sql(node)} AS VARCHAR), '')"
 
     def _texts(self, nodes: list[exp.Expr]) -> str:
@@ -144,7 +148,9 @@ class _Rewriter:
 
     def _cast(self, node: exp.Cast) -> exp.Expr | None:
         value = node.this
-        if isinstance(value, exp.Var) and (hexadecimal := re.fullmatch(r"\(CAST\('0x' AS VARCHAR\) \|\| (.*)\)", value.name)):
+        if isinstance(value, exp.Var) and (
+            hexadecimal := re.fullmatch(r"\(CAST\('0x' AS VARCHAR\) \|\| (.*)\)", value.name)
+        ):
             return _raw(f"from_base({hexadecimal[1]}, 16)")
         if value.is_string and node.to.is_type("array"):
             return _raw(f"CAST(json_parse({_sql(value)}) AS {_sql(node.to)})")
@@ -180,7 +186,9 @@ class _Rewriter:
     def _is(self, node: exp.Is) -> exp.Expr | None:
         if not isinstance(node.expression, exp.Boolean):
             return None
-        return _raw(f"({_sql(node.this)}) IS {'' if node.args.get('negate') else 'NOT '}DISTINCT FROM {_sql(node.expression)}")
+        return _raw(
+            f"({_sql(node.this)}) IS {'' if node.args.get('negate') else 'NOT '}DISTINCT FROM {_sql(node.expression)}"
+        )
 
     def _null_safe(self, node: exp.NullSafeEQ) -> exp.Expr | None:
         """Trino joins on IS NOT DISTINCT FROM by trying every pair, so it gets an equality to hash as well."""

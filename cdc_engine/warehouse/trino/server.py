@@ -52,7 +52,9 @@ class TrinoWarehouse:
     def faults(self) -> list[tuple[str, str, str]]:
         """What would stop a run, each with its remedy and the SQL for that."""
         catalog = self._client.catalog
-        found = self._client.rows(f"SELECT connector_name FROM system.metadata.catalogs WHERE catalog_name = {literal(catalog)}")
+        found = self._client.rows(
+            f"SELECT connector_name FROM system.metadata.catalogs WHERE catalog_name = {literal(catalog)}"
+        )
         if found != [("iceberg",)]:
             return [(f"Trino has no Iceberg catalog called {catalog}.", "Correct `warehouse:`.", "")]
         try:

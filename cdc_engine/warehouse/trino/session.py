@@ -108,7 +108,9 @@ class TrinoSession:
                 return stand_in.rows(query)
         rows = self._client.rows(self._translator.query(tree))
         # A sum of integers is a decimal here.
-        return [tuple(int(v) if isinstance(v, Decimal) and not v.as_tuple().exponent else v for v in row) for row in rows]
+        return [
+            tuple(int(v) if isinstance(v, Decimal) and not v.as_tuple().exponent else v for v in row) for row in rows
+        ]
 
     def value(self, query: str) -> Any:
         ((value, *_),) = self.rows(query)
@@ -128,7 +130,9 @@ class TrinoSession:
             types = [column.type for column in stand_in.describe(query)]
             rows = self._client.rows(self._translator.query(tree), as_sent=True)
             columns = zip(*rows, strict=True) if rows else [()] * len(names)
-            texts = [pa.array([_text(v, t) for v in values], pa.string()) for values, t in zip(columns, types, strict=True)]
+            texts = [
+                pa.array([_text(v, t) for v in values], pa.string()) for values, t in zip(columns, types, strict=True)
+            ]
             casts = (_received(f"c{index}", type_) for index, type_ in enumerate(types))
             with stand_in.expose(pa.table(texts, [f"c{index}" for index in range(len(names))])) as name:
                 return stand_in.read(f"SELECT {', '.join(casts)} FROM {name}").rename_columns(names)
@@ -162,7 +166,9 @@ class TrinoSession:
     @contextmanager
     def expose(self, data: pa.Table) -> Iterator[str]:
         with self._stand_in() as stand_in, stand_in.expose(data) as given:
-            columns = tuple(Column(c.name, _UPLOADED_AS.get(c.type, c.type)) for c in stand_in.describe(f"FROM {given}"))
+            columns = tuple(
+                Column(c.name, _UPLOADED_AS.get(c.type, c.type)) for c in stand_in.describe(f"FROM {given}")
+            )
             casts = (f"CAST({quote(c.name)} AS {c.type}) AS {quote(folded(c.name))}" for c in columns)
             data = stand_in.read(f"SELECT {', '.join(casts)} FROM {given}")
         name = f"_cdc_scratch_{next(self._numbers)}"
@@ -183,7 +189,9 @@ class TrinoSession:
 
     def _stand_in(self, *trees: exp.Expr, schemas: Collection[str] = ()) -> AbstractContextManager[DuckDBSession]:
         entries = self._entries
-        return standing_in(entries, set().union(*(statements.named(t, entries) for t in trees)), self._timezone, schemas)
+        return standing_in(
+            entries, set().union(*(statements.named(t, entries) for t in trees)), self._timezone, schemas
+        )
 
     def _needs_cluster(self, tree: exp.Expr) -> bool:
         entries = self._entries
@@ -192,7 +200,11 @@ class TrinoSession:
     def _set(self, name: Name, entry: Entry | None) -> None:
         own = self._tables if name[0] and self._tables is not None else self._scratch
         committed = self._turn.entries.get(name) if self._turn else None
-        if (old := own.pop(name, None)) and old.table and old.table not in (entry and entry.table, committed and committed.table):
+        if (
+            (old := own.pop(name, None))
+            and old.table
+            and old.table not in (entry and entry.table, committed and committed.table)
+        ):
             self._store.drop_later(old.table)
         own |= {name: entry} if entry else {}
 

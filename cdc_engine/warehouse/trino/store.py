@@ -75,7 +75,9 @@ class Store:
         for name in worn:
             self._run(f"ALTER TABLE {statements.stored(entries[name])} EXECUTE optimize")
         for name, snapshot in self._heads(written).items():
-            entries[name] = replace(entries[name], snapshot=snapshot, commits=0 if name in worn else entries[name].commits + 1)
+            entries[name] = replace(
+                entries[name], snapshot=snapshot, commits=0 if name in worn else entries[name].commits + 1
+            )
         replaced = {entry.table for entry in before.entries.values()} - {entry.table for entry in entries.values()}
         unused = {**state.unused, **dict.fromkeys(filter(None, replaced), time.time())}
         expired = [table for table, since in unused.items() if time.time() - since > GRACE]
