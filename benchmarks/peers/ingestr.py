@@ -1,4 +1,4 @@
-"""ingestr, merging changes into DuckDB or PostgreSQL. It keeps no history. Its licence lets us run it, but is not open."""
+"""ingestr, merging changes into DuckDB or PostgreSQL with no history. Its licence lets us run it, but is not open."""
 
 import shutil
 from pathlib import Path

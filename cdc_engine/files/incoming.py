@@ -1,18 +1,19 @@
 """A file's rows and rejects in temporary tables, where they wait to be compared and committed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdc_engine.changes import Rows
+from cdc_engine.changes import Rows, Stray
 from cdc_engine.connector import CHUNK_ROWS
 from cdc_engine.errors import SourceError
 from cdc_engine.extracts import REJECTS, Chunk, Unreadable
 from cdc_engine.shaping.shape import Shape
 from cdc_engine.sql import typed
+from cdc_engine.staging import unheld
 from cdc_engine.staging.intake import Spool
 from cdc_engine.warehouse.adapter import Session
 
@@ -57,10 +58,20 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
         last_line = max(last_line, int(chunk.lines.max(initial=0)))
         without_key += filter(None, [chunk.first_without_key])
         if chunk.rejects.num_rows:
-            rejects.add(chunk.rejects)
+            rejects.add(unheld.with_escapes(session, chunk.rejects))
         if schema.key and chunk.rejected_keys.num_rows:
-            spared.add(shape.concealed(Rows(_widened(shape, chunk.rejected_keys))).values.select(schema.key))
-        if (staged := _staged(shape, mode, chunk)).num_rows:
+            keys = shape.concealed(Rows(_widened(shape, chunk.rejected_keys))).values.select(schema.key)
+            spared.add(unheld.with_stand_ins(session, keys))
+        staged = _staged(shape, mode, chunk)
+        if strays := {stray.row: stray for stray in unheld.unfit(session, schema.columns, staged)}:
+            unfit, staged = staged.take(list(strays)), staged.filter(~np.isin(np.arange(staged.num_rows), list(strays)))
+            rejected += unfit.num_rows
+            rejects.add(unheld.with_escapes(session, _as_rejects(unfit[LINE], strays.values())))
+            if schema.key:
+                spared.add(unheld.with_stand_ins(session, unfit.select(schema.key)))
+            else:
+                without_key.append(pc.min(unfit[LINE]).as_py())
+        if staged.num_rows:
             waiting = staged if waiting is None else pa.concat_tables([waiting, staged])
             if whole := waiting.num_rows // CHUNK_ROWS * CHUNK_ROWS:
                 rows.add(waiting.slice(0, whole))
@@ -87,6 +98,11 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
         is_ascending,
         with_nulls,
     )
+
+
+def _as_rejects(lines: pa.ChunkedArray, strays: Collection[Stray]) -> pa.Table:
+    reasons = [f"column {stray.column} holds a value that the warehouse cannot" for stray in strays]
+    return pa.table([lines, reasons, [stray.text for stray in strays]], schema=REJECTS)
 
 
 def _with_nulls(chunk: Chunk) -> Iterator[str]:

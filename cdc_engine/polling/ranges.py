@@ -6,6 +6,7 @@ they are equal. A pair stays true whatever becomes of the read, and one that is 
 """
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -105,7 +106,10 @@ def _ours(table: StagedTable, buckets: Buckets) -> str:
     for declared, column in zip(table.schema.columns, table.columns, strict=True):
         # A copy may store such a number at another scale than staging does.
         plain = without_scale(f"CAST({quote(column.name)} AS VARCHAR)")
-        values += [plain] if declared.type == NUMBER else exact([column])
+        text = plain if declared.type == NUMBER else f"CAST({quote(column.name)} AS VARCHAR)"
+        # DuckDB's hash can miss changes to every eighth byte of a text, and to both halves of a wide number.
+        is_weak = re.match(r"VARCHAR|JSON|BLOB|UUID|DECIMAL\((19|[23]\d)", column.type)
+        values += [text, f"'1234' || {text}"] if is_weak else exact([column])
     # Hashed once more, since a hash of several values is too plain a mix of them to be summed.
     digest = f"sum(hash(hash({', '.join(values)})))"
     return f"SELECT {_bucket(buckets)} AS bucket, {digest} AS digest FROM {table.live} GROUP BY 1"

@@ -13,7 +13,7 @@ from cdc_engine.sql import DIALECT, micros
 from cdc_engine.staging import past, tables
 from cdc_engine.staging.ledger import Batch
 from cdc_engine.transform import records
-from cdc_engine.transform.compiler.division import truncate_integer_division
+from cdc_engine.transform.compiler.division import only_integer_division, truncate_integer_division
 from cdc_engine.transform.compiler.parse import named_tables, parse_select, render, replace_table
 from cdc_engine.warehouse.adapter import Session
 
@@ -41,15 +41,15 @@ def _what_exists(session: Session, project: Project) -> str:
 
 
 def _run(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
-    if project.dialect == DIALECT and as_of is None and known_at is None:
+    if project.dialect == DIALECT and as_of is None and known_at is None and not (project.server and "//" in text):
         with session.transaction(read_only=True):
             return session.read(text)
 
     def bind(tried: exp.Query) -> None:
-        with session.transaction(read_only=True):
-            session.read(f"SELECT 1 FROM ({render(tried)}) LIMIT 0")
+        session.bind(render(tried))
 
     tree = truncate_integer_division(parse_select(text, project.dialect), bind)
+    tree = only_integer_division(tree, bind) if project.server else tree
     with session.transaction(read_only=True):
         if as_of is not None or known_at is not None:
             time = None if as_of is None else _time(as_of, project.timezone, "--as-of")

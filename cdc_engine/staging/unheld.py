@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdc_engine.changes import Rows, Stray
+from cdc_engine.changes import Column, Rows, Stray
 from cdc_engine.sql import literal
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse.adapter import Session
@@ -23,15 +23,22 @@ _DOUBTFUL_JSON = r"\x00|\\u(0000|[dD][89a-fA-F])|\d[eE][+-]?\d{4}|(?i:[\[:,]\s*-
 _MOST_WHOLE_DIGITS, _MOST_DECIMALS = 131_072, 16_383
 
 
+def unfit(session: Session, columns: Sequence[Column], values: pa.Table) -> list[Stray]:
+    """All the values that this warehouse cannot hold."""
+    strays = [] if session.holds_any_time else list(remove_far_times(Rows(values)).strays)
+    for column in () if session.holds_nul else columns:
+        texts = values[column.name]
+        strays += [Stray(row, column.name, texts[row].as_py()) for row in _unfit_texts(column, texts)]
+    return strays
+
+
 def remove(table: StagedTable, rows: Rows) -> tuple[Rows, list[Stray]]:
     """The rows with such values as strays, and apart from those, the keys that got a stand-in."""
     values, strays, altered = rows.values, list(rows.strays), list[Stray]()
     naming = {*table.schema.key, *(name for key in table.schema.foreign_keys for name in key.columns)}
     for index, column in enumerate(table.columns):
         texts = values.column(index)
-        if column.type not in ("VARCHAR", "JSON") or not _is_text(texts):
-            continue
-        if not (found := list(_unfit_json(texts) if column.type == "JSON" else _with_nul(texts))):
+        if not (found := _unfit_texts(column, texts)):
             continue
         is_key = column.type == "VARCHAR" and column.name in naming
         (altered if is_key else strays).extend(Stray(row, column.name, texts[row].as_py()) for row in found)
@@ -66,6 +73,13 @@ def with_stand_ins(session: Session, keys: pa.Table) -> pa.Table:
     return pa.table([_stood_in(column) if _is_text(column) else column for column in keys.columns], keys.column_names)
 
 
+def with_escapes(session: Session, rejects: pa.Table) -> pa.Table:
+    if session.holds_nul:
+        return rejects
+    columns = [pc.replace_substring(each, "\0", escaped("\0")) if _is_text(each) else each for each in rejects.columns]
+    return pa.table(columns, rejects.column_names)
+
+
 def has_stand_ins(session: Session, table: StagedTable) -> bool:
     own = f"target = {literal(table.target)} AND ends_with(reason, {literal(STAND_IN_NOTE)})"
     return not session.holds_nul and bool(session.rows(f"SELECT 1 FROM _cdc.rejects WHERE {own} LIMIT 1"))
@@ -81,6 +95,12 @@ def _is_text(values: pa.ChunkedArray) -> bool:
 
 def _stood_in(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring(texts, "\0", STAND_IN)
+
+
+def _unfit_texts(column: Column, texts: pa.ChunkedArray) -> list[int]:
+    if column.type not in ("VARCHAR", "JSON") or not _is_text(texts):
+        return []
+    return list(_unfit_json(texts) if column.type == "JSON" else _with_nul(texts))
 
 
 def _with_nul(texts: pa.ChunkedArray) -> list[int]:

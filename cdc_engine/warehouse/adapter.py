@@ -62,6 +62,9 @@ class Session(Protocol):
     def read(self, query: str) -> pa.Table:
         """A user's query. Anything but a single statement that only reads is refused."""
 
+    def bind(self, query: str) -> None:
+        """Raises `QueryError` unless DuckDB would take the query. Runs nothing."""
+
     def describe(self, query: str) -> tuple[Column, ...]:
         """The columns of a query that reads no table, without running it."""
 

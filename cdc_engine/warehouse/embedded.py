@@ -148,6 +148,9 @@ class DuckDBSession:
             result = self._connection.sql(query)
             return (result if rows is None else result.limit(rows)).to_arrow_table()
 
+    def bind(self, query: str) -> None:
+        self.describe(query)
+
     def describe(self, query: str) -> tuple[Column, ...]:
         return tuple(Column(name, type_) for name, type_, *_ in self.rows(f"DESCRIBE {query}"))
 

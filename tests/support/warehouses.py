@@ -43,13 +43,9 @@ def cluster():
     return started
 
 
-def cluster_url():
-    return os.environ.get("XT") or cluster().url
-
-
 def on_trino(sql):
     """As another user of the cluster would run it."""
-    return Client(address_of(cluster_url()), "UTC", "tests").rows(sql)
+    return Client(address_of(cluster().url), "UTC", "tests").rows(sql)
 
 
 @lru_cache(1)
@@ -58,7 +54,7 @@ def lake_for(place):
     for (schema,) in on_trino("show schemas"):
         if schema != "information_schema":
             on_trino(f'drop schema "{schema}" cascade')
-    return cluster_url()
+    return cluster().url
 
 
 def setting(folder):

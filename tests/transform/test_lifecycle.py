@@ -198,3 +198,10 @@ def test_models_wait_for_a_stale_table_and_catch_up_once_it_is_read_again(shop):
     shop.reread("insert into shop.sales values (3, 2, 1, '2024-03-01')", at="03-01")
     assert set(states(shop.update()).values()) == {"current"}
     assert shop.rows("select customer_key from star.fact_sales where id = 3") == [(2,)]
+
+
+def test_a_star_follows_the_drop_of_a_tables_last_column(shop):
+    shop.open({"m": table("select * from shop.customers")})
+    shop.reread("alter table shop.customers drop tier", at="02-01")
+    assert shop.update()["m"].state == "current"
+    assert shop.session.read("from star.m").column_names == ["id", "name", "city"]

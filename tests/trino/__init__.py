@@ -1,1 +1,1 @@
-"""On a real coordinator and a separate worker. Each statement takes a good part of a second, so tests do much at once."""
+"""On a real coordinator and a separate worker. Statements are slow there, so each test does much at once."""

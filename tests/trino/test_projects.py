@@ -36,7 +36,7 @@ def test_the_example_gives_the_same_rows_and_the_worker_does_the_work(tmp_path):
         where query like 'CREATE TABLE%' and physical_written_bytes > 0
     """)
     assert written == [("worker",)]
-    with pytest.raises(QueryError, match="jaccard.* not supported on Trino"):
+    with pytest.raises(QueryError, match=r"jaccard.* not supported on Trino"):
         lake.query("select jaccard(city, 'a') from star.monthly_sales")
 
 
@@ -45,8 +45,8 @@ def test_a_log_with_every_type_and_a_schema_change_gives_the_same_history(source
         create table t ({TYPED}); alter table t alter "Long Text" set storage external;
         create table bag (v text); alter table bag replica identity full; insert into bag values ('a'), ('a'), (null);
         insert into t values (1, 2, 3.45, 6, 0.1, true, '2024-02-29', '2024-03-31 01:30:00.123456+00',
-            '1969-12-31 23:59:59.999999', '23:59:59.5', '1 day 02:00', gen_random_uuid(), '{{"a": [1, "é"]}}', '\\x00ff',
-            repeat('it''s ', 2000));
+            '1969-12-31 23:59:59.999999', '23:59:59.5', '1 day 02:00', gen_random_uuid(), '{{"a": [1, "é"]}}',
+            '\\x00ff', repeat('it''s ', 2000));
         insert into t (id) values (2)
     """)
     top = {"timezone": "Europe/Oslo"}
@@ -56,7 +56,8 @@ def test_a_log_with_every_type_and_a_schema_change_gives_the_same_history(source
     (other / "cdc.yaml").write_text(config.replace(f"name: {source.name}", f"name: {source.name}_b"))
     embedded = Pipeline.from_file(other)
     changes = (
-        """update t set small = 3, free = 0.125 where id = 1; update t set id = 3 where id = 1; delete from t where id = 2;
+        """update t set small = 3, free = 0.125 where id = 1; update t set id = 3 where id = 1;
+        delete from t where id = 2;
         delete from bag where ctid = (select min(ctid) from bag); insert into bag values ('b')""",
         "alter table t rename small to tiny; alter table t add extra int default 7",
     )

@@ -12,7 +12,10 @@ import pytest
 from cdc_engine.warehouse.postgres import PostgresWarehouse, copying
 from tests.postgres.test_types import CASES, ODD_SETTINGS
 from tests.sqlite.source import COMPARED, STAMPED, SQLiteSource
+from tests.support import warehouses
+from tests.support.landing import Landing
 from tests.support.mysql import only_mysql
+from tests.support.projects import rows
 
 WHOLE = [pa.int8(), pa.int16(), pa.int32(), pa.int64()]
 EDGES = {
@@ -179,3 +182,25 @@ def test_nul_in_text_is_rejected_and_in_a_key_gets_a_stand_in(tmp_path, team, op
     rejects = {json.loads(origin)["Id"]: raw for origin, raw in team.sql("select origin, raw from _cdc.rejects")}
     assert rejects == {"a": "x\\u0000y"} | {f"{key}␀": f"{key}\\u0000" for key in "bcd"}
     assert pipeline.verify()["tables"][0]["result"] == "equal"
+
+
+def test_a_whole_decimal_divides_as_a_decimal_and_a_sum_of_integers_as_an_integer(source):
+    source.sql("create table t (id bigint primary key, n numeric); insert into t values (7, 7)")
+    sql = "select id, n / 2 as half, sum(id) / 2 as whole from shop.t group by id, n / 2"
+    model = {"kind": "table", "key": "id", "sql": sql}
+    pipeline = source.project(warehouse=warehouses.url_for(source.folder), dialect="postgres", models={"m": model})
+    pipeline.run(once=True)
+    assert rows(pipeline, sql) == rows(pipeline, "select * from star.m") == [(7, 3.5, 3)]
+
+
+def test_a_files_row_with_nul_is_rejected_and_not_taken_for_a_delete(tmp_path):
+    landing = Landing(tmp_path)
+    landing.project(top={"warehouse": warehouses.url_for(tmp_path)}, dated="t_%Y%m%d*")
+    others = "".join(f'{{"id": "k{number}", "v": "a"}}\n' for number in range(30))
+    landing.load("t_20240101.jsonl", others + '{"id": "x", "v": "old"}\n')
+    landing.load("t_20240102.jsonl", others + '{"id": "x", "v": "a\\u0000b"}\n{"id": "y\\u0000", "v": "c"}\n')
+    assert landing.rows()[30:] == [("x", "old")]
+    assert [(origin, raw) for origin, _, raw in landing.rejects()] == [
+        ("t_20240102.jsonl:31", "a\\u0000b"),
+        ("t_20240102.jsonl:32", "y\\u0000"),
+    ]

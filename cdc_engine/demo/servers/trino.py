@@ -1,4 +1,4 @@
-"""A throwaway Trino cluster: a coordinator that only plans, and a worker. Its catalog `lake` is Iceberg on local files."""
+"""A throwaway Trino cluster: a coordinator that only plans, and a worker. Its catalog `lake` is on local files."""
 
 import json
 import time

@@ -10,7 +10,7 @@ from cdc_engine.changes import Column
 from cdc_engine.config import project
 from cdc_engine.errors import ConfigError, QueryError, suggest
 from cdc_engine.staging.tables import StagedTable
-from cdc_engine.transform.compiler.division import truncate_integer_division
+from cdc_engine.transform.compiler.division import only_integer_division, truncate_integer_division
 from cdc_engine.transform.compiler.expressions import column
 from cdc_engine.transform.compiler.graph import Definition, Graph, blaming, digest
 from cdc_engine.transform.compiler.inputs import Input, bind, no_rows, staged_inputs
@@ -58,6 +58,7 @@ class _Binder:
             return self._describe(bind(render(query), inputs.values(), lambda input_: input_.empty))
 
         tree = truncate_integer_division(self._resolve(definition, definition, inputs), describe)
+        tree = only_integer_division(tree, describe) if self._graph.config.server else tree
         _name_outputs(tree, columns := describe(tree))
         select = Select(tree, tuple(inputs.values()), self._describe)
         key = _pick(columns, spec.key, "key")
@@ -145,6 +146,7 @@ class _Binder:
 
         with blaming(definition.name, f"check {name}"):
             condition = truncate_integer_division(definition.checks[name], describe)
+            condition = only_integer_division(condition, describe) if self._graph.config.server else condition
             result = describe(condition)
             if result.type != "BOOLEAN":
                 raise QueryError(f"it gives {result.type}", "Write a condition that is true for good rows.")

@@ -29,6 +29,31 @@ def truncate_integer_division(tree: Tree, describe: Callable[[Tree], object]) ->
     return tree
 
 
+def only_integer_division(tree: Tree, describe: Callable[[Tree], object]) -> Tree:
+    """With `/` for each `//` that is not on integers. A server cannot tell a sum of integers from a whole decimal."""
+
+    def are_whole(indexes: list[int]) -> bool:
+        probe = tree.copy()
+        nodes = list(probe.find_all(exp.IntDiv))
+        for node in (nodes[index] for index in indexes):
+            node.replace(exp.paren(exp.BitwiseOr(this=exp.paren(node), expression=exp.Literal.number(0))))
+        with suppress(QueryError):
+            describe(probe)
+            return True
+        return False
+
+    tree = tree.copy()
+    divisions = list(tree.find_all(exp.IntDiv))
+    fractional = []
+    # Copies of an expression are tried together, so that an output still matches its GROUP BY.
+    for division in dict.fromkeys(divisions):
+        if not are_whole(copies := [index for index, node in enumerate(divisions) if node == division]):
+            fractional += [divisions[index] for index in copies if not are_whole([index])]
+    for node in fractional:
+        node.replace(exp.Div(this=node.this, expression=node.expression))
+    return tree
+
+
 def _truncating(tree: Tree, divisions: list[exp.Div]) -> Tree:
     tree = tree.copy()
     for node in [node for node in tree.find_all(exp.Div) if node in divisions]:

@@ -58,8 +58,8 @@ def fold(tree: exp.Expr) -> None:
 
 
 class Resolver:
-    def __init__(self, find: Callable[[exp.Table], Stored]) -> None:
-        self._find, self._numbers = find, count()
+    def __init__(self, find: Callable[[exp.Table], Stored], keeps_using: bool = True) -> None:
+        self._find, self._numbers, self._keeps_using = find, count(), keeps_using
 
     def query(self, node: exp.Expr, ctes: Ctes, outer: frozenset[str] = frozenset()) -> Names:
         """Rewrites a query in place, and returns the names of its outputs. It must have a parent."""
@@ -138,7 +138,7 @@ class Resolver:
         self.subqueries(select, ctes, outer | visible)
         for found in (found for found in _own(select) if isinstance(found, exp.Column)):
             found.set("db", None)
-        using = Using(joins, sources)
+        using = Using(joins, sources, self._keeps_using)
         select.set(
             "expressions", [item for output in select.selects for item in _expanded(output, sources, using.everything)]
         )

@@ -9,14 +9,14 @@ from cdc_engine.warehouse.portable.clauses import Source, column, lowered, name_
 
 
 class Using:
-    def __init__(self, joins: Sequence[exp.Join], sources: Sequence[Source]) -> None:
+    def __init__(self, joins: Sequence[exp.Join], sources: Sequence[Source], may_stay: bool) -> None:
         self.everything = [_output(source, name) for source in sources[:1] for name in source.names]
         """What `*` stands for. A shared column comes once, in the left side's place."""
         self._shared: dict[str, exp.Alias] = {}
         # DuckDB takes a bare name for the shared column even where a further table has one of that name.
         tables = Counter(lowered(name) for source in sources for name in source.names)
         uses = Counter(lowered(name.name) for join in joins for name in join.args.get("using") or ())
-        self._is_spelt_out = any(tables[name] > count + 1 for name, count in uses.items())
+        self._is_spelt_out = not may_stay or any(tables[name] > count + 1 for name, count in uses.items())
         start = 0
         for join, source in zip(joins, sources[1:], strict=True):
             if not (join.method or join.args.get("on") or join.args.get("using") or join.kind == "CROSS"):

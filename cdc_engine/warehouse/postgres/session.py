@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -12,7 +12,9 @@ from cdc_engine.changes import Column
 from cdc_engine.errors import CdcError, QueryError
 from cdc_engine.sql import literal, quote
 from cdc_engine.warehouse.adapter import Turn
+from cdc_engine.warehouse.embedded import DuckDBSession
 from cdc_engine.warehouse.portable.names import Stored, folded, shortened
+from cdc_engine.warehouse.portable.stand_in import standing_in
 from cdc_engine.warehouse.postgres import catalog, copying, dialect, results, statements
 from cdc_engine.warehouse.postgres.connection import Connection
 from cdc_engine.warehouse.postgres.objects import Objects
@@ -97,16 +99,12 @@ class PostgresSession:
         return value
 
     def read(self, query: str) -> pa.Table:
-        self._forget_tables()
-        tables = []
-        # DuckDB has the better words for SQL that does not parse.
-        with suppress(QueryError):
-            for name in statements.tables_in(query):
-                if table := self._table(name if name[0] else ("pg_temp", name[1])):
-                    types = map(dialect.own_type, table.types)
-                    tables.append((name, list(map(Column, table.shape.stored.columns, types))))
-        with catalog.unchanged(self._connection):
-            return results.read(self._connection, query, tables, lambda: self._translate(query)[0].sql, self._timezone)
+        with self._stand_in(query) as stand_in, catalog.unchanged(self._connection):
+            return results.read(self._connection, query, stand_in, lambda: self._translate(query)[0].sql)
+
+    def bind(self, query: str) -> None:
+        with self._stand_in(query) as stand_in:
+            stand_in.bind(query)
 
     def describe(self, query: str) -> tuple[Column, ...]:
         return self._describe(query)
@@ -159,6 +157,18 @@ class PostgresSession:
 
     def close(self) -> None:
         self._connection.raw.close()
+
+    def _stand_in(self, query: str) -> AbstractContextManager[DuckDBSession]:
+        self._forget_tables()
+        tables = {}
+        # DuckDB has the better words for SQL that does not parse, and a catalog of its own.
+        with suppress(QueryError):
+            for schema, name in statements.tables_in(query):
+                is_own = schema.lower() not in ("information_schema", "pg_catalog")
+                if is_own and (table := self._table((schema or "pg_temp", name))):
+                    types = map(dialect.own_type, table.types)
+                    tables[schema, name] = list(map(Column, table.shape.stored.columns, types))
+        return standing_in(tables, self._timezone)
 
     def _translate(self, text: str) -> list[Statement]:
         self._forget_tables()

@@ -59,7 +59,7 @@ class Client:
 
     def __init__(self, address: Address, timezone: str, source: str) -> None:
         self.catalog: str = address.settings["catalog"]
-        self._settings = address.settings | {"timezone": timezone, "source": source, "max_attempts": 1}
+        self._settings: dict[str, Any] = dict(address.settings, timezone=timezone, source=source, max_attempts=1)
         self._running: set[Any] = set()
         self._lock = threading.Lock()
         self._is_cancelled = False
@@ -67,7 +67,7 @@ class Client:
     def rows(self, sql: str, *, as_sent: bool = False, may_cancel: bool = True) -> list[tuple[Any, ...]]:
         """`as_sent` leaves times and decimals as text."""
         try:
-            with trino.dbapi.connect(**self._settings, legacy_primitive_types=as_sent) as connection:
+            with trino.dbapi.Connection(**self._settings, legacy_primitive_types=as_sent) as connection:
                 cursor = connection.cursor()
                 with self._lock:
                     self._running |= {cursor} if may_cancel else set()

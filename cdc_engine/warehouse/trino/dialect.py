@@ -28,7 +28,8 @@ _ENDS = {"-infinity": "0001-01-03", "infinity": "9999-12-31"}
 
 _OPERATORS: dict[type, str] = {
     exp.Div: "CAST(a AS DOUBLE) / b",
-    exp.IntDiv: "a / b",
+    # A sum of integers is a decimal here, whose division rounds.
+    exp.IntDiv: "(a - a % b) / b",
     exp.BitwiseRightShift: "bitwise_right_shift_arithmetic(a, b)",
     exp.RegexpFullMatch: calls.SCALARS["regexp_full_match(a, b)"],
 }
@@ -228,6 +229,7 @@ class _Rewriter:
         for prefix, value in parts:
             own, text = _sql(value), self._text(value)
             is_bare = f"regexp_like(typeof({own}), '^(.*int|integer|decimal|double|real|boolean|array)')"
-            member = f"CASE WHEN {own} IS NULL THEN 'null' WHEN {is_bare} THEN {text} ELSE json_format(CAST({text} AS JSON)) END"
+            quoted = f"json_format(CAST({text} AS JSON))"
+            member = f"CASE WHEN {own} IS NULL THEN 'null' WHEN {is_bare} THEN {text} ELSE {quoted} END"
             items.append(f"{_sql(exp.Literal.string(prefix))} || {member}")
         return _raw(f"'{brackets[0]}' || array_join(ARRAY[{', '.join(items)}], ',') || '{brackets[1]}'")

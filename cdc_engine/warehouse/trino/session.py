@@ -3,8 +3,8 @@
 import base64
 import json
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from decimal import Decimal
 from itertools import count
@@ -15,14 +15,14 @@ from sqlglot import exp
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import QueryError
-from cdc_engine.sql import DIALECT, quote
+from cdc_engine.sql import DIALECT, literal, quote
 from cdc_engine.warehouse.adapter import Turn
 from cdc_engine.warehouse.embedded import DuckDBSession
 from cdc_engine.warehouse.portable.names import folded
 from cdc_engine.warehouse.portable.parsing import parse
+from cdc_engine.warehouse.portable.stand_in import columns_of, local, standing_in, typed
 from cdc_engine.warehouse.trino import statements
 from cdc_engine.warehouse.trino.client import Client
-from cdc_engine.warehouse.trino.stand_in import local, standing_in
 from cdc_engine.warehouse.trino.state import Entry, Name, State
 from cdc_engine.warehouse.trino.statements import Translator, as_stored, name_in, stored
 from cdc_engine.warehouse.trino.store import Store, is_public
@@ -123,19 +123,16 @@ class TrinoSession:
         except QueryError:
             trees = []
         with self._stand_in(*trees) as stand_in:
-            stand_in.run("SET enable_external_access = false")
-            names = stand_in.read(query, rows=0).column_names
+            columns = columns_of(stand_in, query)
             if not self._needs_cluster(tree := parse(query)[0]):
                 return stand_in.read(query)
-            types = [column.type for column in stand_in.describe(query)]
             rows = self._client.rows(self._translator.query(tree), as_sent=True)
-            columns = zip(*rows, strict=True) if rows else [()] * len(names)
-            texts = [
-                pa.array([_text(v, t) for v in values], pa.string()) for values, t in zip(columns, types, strict=True)
-            ]
-            casts = (_received(f"c{index}", type_) for index, type_ in enumerate(types))
-            with stand_in.expose(pa.table(texts, [f"c{index}" for index in range(len(names))])) as name:
-                return stand_in.read(f"SELECT {', '.join(casts)} FROM {name}").rename_columns(names)
+            texts = {f"c{n}": pa.array([_text(row[n], c.type) for row in rows], "str") for n, c in enumerate(columns)}
+            return typed(stand_in, pa.table(texts), columns)
+
+    def bind(self, query: str) -> None:
+        with self._stand_in(*parse(query)) as stand_in:
+            stand_in.bind(query)
 
     def describe(self, query: str) -> tuple[Column, ...]:
         with self._stand_in() as stand_in:
@@ -187,11 +184,16 @@ class TrinoSession:
     def _translator(self) -> Translator:
         return Translator(self._entries, self._timezone)
 
-    def _stand_in(self, *trees: exp.Expr, schemas: Collection[str] = ()) -> AbstractContextManager[DuckDBSession]:
-        entries = self._entries
-        return standing_in(
-            entries, set().union(*(statements.named(t, entries) for t in trees)), self._timezone, schemas
-        )
+    @contextmanager
+    def _stand_in(self, *trees: exp.Expr) -> Iterator[DuckDBSession]:
+        """It also has the rows that are kept in the state, and so can run what needs no cluster."""
+        known = self._entries
+        entries = {name: known[name] for tree in trees for name in statements.named(tree, known)}
+        with standing_in({name: entry.columns for name, entry in entries.items()}, self._timezone) as stand_in:
+            for name, entry in entries.items():
+                if rows := ", ".join(f"({', '.join(map(literal, row))})" for row in entry.rows):
+                    stand_in.run(f"INSERT INTO {local(name)} VALUES {rows}")
+            yield stand_in
 
     def _needs_cluster(self, tree: exp.Expr) -> bool:
         entries = self._entries
@@ -248,7 +250,8 @@ class TrinoSession:
         if not old and is_public(name) and name[0] != "_cdc" and self._store.is_foreign(name):
             raise QueryError(f"{'.'.join(name)} exists, and the engine did not make it", "Rename one of the two.")
         is_view = isinstance(tree, exp.Create) and tree.kind == "VIEW"
-        with self._stand_in(tree.expression if is_view else tree, schemas=[name[0]]) as stand_in:
+        with self._stand_in(tree.expression if is_view else tree) as stand_in:
+            stand_in.run(f"CREATE SCHEMA IF NOT EXISTS {quote(name[0])}")
             stand_in.run(tree.sql(DIALECT))
             columns = stand_in.describe(f"FROM {local(name)}")
         if not (isinstance(tree, exp.Alter) and old and old.table) or columns == old.columns:
@@ -270,9 +273,3 @@ def _text(value: Any, type_: str) -> str | None:
     if value is None or type_ == "BLOB":
         return value and base64.b64decode(value).hex()
     return json.dumps(value) if isinstance(value, list | bool) else str(value)
-
-
-def _received(cell: str, type_: str) -> str:
-    if type_ == "BLOB":
-        return f"unhex({cell})"
-    return f"CAST({f'CAST({cell} AS JSON)' if type_.endswith(']') else cell} AS {type_})"

@@ -101,7 +101,8 @@ class Translator:
                 table.meta["relation"] = self.relation(entry)
             return Stored(table.db or None, table.name, tuple(folded(c.name) for c in entry.columns) if entry else ())
 
-        return Resolver(find)
+        # After USING, Trino no longer knows the shared column under either table's name.
+        return Resolver(find, keeps_using=False)
 
     def _types(self, tree: exp.Expr) -> dict[str, str]:
         """By name, for the columns that have the same type in all of the statement's tables."""

@@ -120,7 +120,8 @@ class Store:
     def _recover(self, process: str, *, thoroughly: bool = True, touched: State | None = None) -> None:
         state = self._turns.state
         running = f"""
-            SELECT query_id FROM system.runtime.queries WHERE source = '{process}' AND state NOT IN ('FINISHED', 'FAILED')
+            SELECT query_id FROM system.runtime.queries
+            WHERE source = '{process}' AND state NOT IN ('FINISHED', 'FAILED')
             AND regexp_like(query, '^(INSERT|DELETE|UPDATE|MERGE|ALTER) \\w+ "{SCHEMA}"\\."t_|^UPDATE "{SCHEMA}"\\."t_')
         """
         # A statement outlives its client by minutes.
@@ -139,7 +140,7 @@ class Store:
             self._publish(state, self._showing(state, set(state.entries)))
 
     def _heads(self, entries: Mapping[Name, Entry]) -> dict[Name, int]:
-        names, heads = list(entries), {}
+        names, heads = list(entries), dict[Name, int]()
         for start in range(0, len(names), 20):
             parts = (
                 f"""SELECT {n}, snapshot_id FROM {quote(SCHEMA, f"{entries[name].table}$refs")} WHERE name = 'main'"""
