@@ -10,6 +10,7 @@ from benchmarks import binlog, files
 from benchmarks.capture import bulk, oltp, snapshot
 from benchmarks.dimension import dimension
 from benchmarks.harness import bench, mysql_bench, server_bench
+from benchmarks.lake import trino
 from benchmarks.memory import memory
 from benchmarks.polling import poll
 from benchmarks.star import star
@@ -18,6 +19,7 @@ WORKLOADS: dict[str, tuple[Callable[[], AbstractContextManager[Any]], Callable[[
     **{workload.__name__: (bench, workload) for workload in (bulk, oltp, snapshot, poll, memory, dimension, star)},
     "file": (files.folder, files.full_file),
     **{f"pg-{workload.__name__}": (server_bench, workload) for workload in (bulk, oltp, star)},
+    "trino": (bench, trino),
     "mysql-bulk": (mysql_bench, binlog.bulk),
     "mysql-oltp": (mysql_bench, binlog.oltp),
 }
