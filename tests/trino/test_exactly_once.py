@@ -2,7 +2,7 @@
 
 import re
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from itertools import count
 
 import numpy as np
@@ -128,3 +128,49 @@ def test_two_writers_take_turns_and_small_files_are_compacted(monkeypatch):
     ((table,),) = on_trino("show tables from _cdc_store like 't_cdc_gaps%'")
     assert on_trino(f'select count(*) from _cdc_store."{table}$files"') == [(1,)]
     assert on_trino(f'select count(*) from _cdc_store."{table}$snapshots"') == [(1,)]
+
+
+@pytest.fixture
+def writers():
+    """Two processes, and a table of one row."""
+    with closing(warehouses.empty()) as one, closing(TrinoWarehouse(warehouses.cluster().url, "UTC")) as other:
+        other.claim([])
+        one.session().run("create table s.t (i integer); insert into s.t select 0")
+        yield one, other
+
+
+def test_a_rollback_covers_a_table_that_was_written_and_then_replaced(writers):
+    session = writers[0].session()
+    with suppress(Killed), session.transaction():
+        session.run("insert into s.t select 1; drop table s.t")
+        raise Killed
+    session.run("insert into s.t select 2")
+    assert on_trino("select i from s.t order by 1") == [(0,), (2,)]
+
+
+def test_a_writer_that_was_taken_for_dead_leaves_its_successors_work_alone(writers, monkeypatch):
+    slow, successor = (warehouse.session() for warehouse in writers)
+
+    @slow.transaction()
+    def overslept():
+        slow.run("insert into s.t select 1")
+        monkeypatch.setattr(slow._turns, "_show_life", lambda: None)
+        slow._turns._pulse_at = 0
+        monkeypatch.setattr(successor._turns, "is_alive", lambda _: False)
+        successor.run("insert into s.t select 2")
+        slow.run("insert into s.t select 9")
+
+    with pytest.raises(WarehouseError, match="not heard from us"):
+        overslept()
+    successor.run("insert into s.t select 3")
+    assert on_trino("select i from s.t order by 1") == [(0,), (2,), (3,)]
+
+
+def test_a_writer_that_commits_and_leaves_while_another_waits_is_not_rolled_back(writers, monkeypatch):
+    first, second = (warehouse.session() for warehouse in writers)
+    with ExitStack() as open_batch:
+        open_batch.enter_context(first.transaction())
+        first.run("insert into s.t select 1")
+        monkeypatch.setattr(second._turns, "is_alive", lambda _: open_batch.close())
+        second.run("insert into s.t select 2")
+    assert on_trino("select i from s.t order by 1") == [(0,), (1,), (2,)]

@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from cdc_engine.errors import CdcError, ConfigError, Interrupted, QueryError, WarehouseError
 from cdc_engine.warehouse.adapter import WarehouseAway
@@ -50,7 +50,8 @@ def address_of(url: str) -> Address:
     settings: dict[str, Any] = {"host": parts.hostname, "port": port, "user": user, "catalog": catalog}
     settings |= {"http_scheme": options.get("http_scheme", scheme), "verify": options.get("verify", True)}
     if parts.password:
-        settings["auth"] = trino.auth.BasicAuthentication(user, unquote(parts.password))
+        # It is sent as Latin-1, so this keeps its bytes.
+        settings["auth"] = trino.auth.BasicAuthentication(user, unquote_to_bytes(parts.password).decode("latin-1"))
     return Address(settings, options.get("retention", "7d"))
 
 

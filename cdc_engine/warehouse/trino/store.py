@@ -73,7 +73,7 @@ class Store:
         written = {name: entry for name, entry in entries.items() if entry.table and entry.snapshot is None}
         worn = {name for name, entry in written.items() if entry.commits >= COMPACT_AFTER}
         for name in worn:
-            self._run(f"ALTER TABLE {statements.stored(entries[name])} EXECUTE optimize")
+            self._change(f"ALTER TABLE {statements.stored(entries[name])} EXECUTE optimize")
         for name, snapshot in self._heads(written).items():
             entries[name] = replace(
                 entries[name], snapshot=snapshot, commits=0 if name in worn else entries[name].commits + 1
@@ -88,7 +88,7 @@ class Store:
             self._publish(state, shown)
         for name in worn:
             expiry = f"expire_snapshots(retention_threshold => {literal(self._retention)})"
-            self._run(f"ALTER TABLE {statements.stored(entries[name])} EXECUTE {expiry}")
+            self._change(f"ALTER TABLE {statements.stored(entries[name])} EXECUTE {expiry}")
         self._turns.commit(state, ends_turn=True)
         for table in expired:
             self.drop_later(table)
@@ -131,11 +131,10 @@ class Store:
                     self._run(f"CALL system.runtime.kill_query('{query}', 'its transaction was rolled back')")
         tables = {name: entry for name, entry in state.entries.items() if entry.table}
         if touched:
-            moved = {entry.table for entry in touched.entries.values() if entry.snapshot is None}
-            tables = {name: entry for name, entry in tables.items() if entry.table in moved}
+            tables = {name: entry for name, entry in tables.items() if touched.entries.get(name) != entry}
         for name, snapshot in self._heads(tables).items():
             if snapshot != (entry := tables[name]).snapshot:
-                self._run(f"CALL system.rollback_to_snapshot('{SCHEMA}', '{entry.table}', {entry.snapshot})")
+                self._change(f"CALL system.rollback_to_snapshot('{SCHEMA}', '{entry.table}', {entry.snapshot})")
         if thoroughly:
             self._publish(state, self._showing(state, set(state.entries)))
 
@@ -158,16 +157,16 @@ class Store:
         translator = statements.Translator(state.entries, self._timezone)
         for name in names:
             if not (entry := state.entries.get(name)):
-                self._run(f"DROP VIEW IF EXISTS {quote(*name)}")
+                self._change(f"DROP VIEW IF EXISTS {quote(*name)}")
                 continue
             # A model's view that no longer fits its tables is made anew, or reported, by the transformer.
             with suppress(*[QueryError] * bool(entry.view)):
                 view = f"CREATE OR REPLACE VIEW {quote(*name)} AS {translator.relation(entry)}"
                 try:
-                    self._run(view)
+                    self._change(view)
                 except Missing:
                     self._run(f"CREATE SCHEMA IF NOT EXISTS {quote(name[0])}")
-                    self._run(view)
+                    self._change(view)
 
     @cached_property
     def _folder(self) -> str:
@@ -177,6 +176,11 @@ class Store:
         ((definition,),) = self._run(f"SHOW CREATE TABLE {SCHEMA}.{probe}")
         self.drop_later(probe)
         return str(re.findall(r"location = '(.*)/[^/]*'", definition)[0])
+
+    def _change(self, sql: str) -> None:
+        """Not once another process may have taken over."""
+        self._turns.check()
+        self._run(sql)
 
     def _run(self, sql: str) -> list[tuple[Any, ...]]:
         return self._client.rows(sql, may_cancel=False)

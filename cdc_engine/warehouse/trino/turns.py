@@ -62,7 +62,7 @@ class Turns:
         try:
             while True:
                 number, before = self.refresh() + 1, self.state.writer
-                if before in (None, self._process) or not self.is_alive(before or ""):
+                if before in (None, self._process) or self._has_died_in(number - 1):
                     with suppress(Taken):
                         self._write(number, replace(self.state, writer=self._process), "CREATE")
                         # A number that was used and cleared away can be made again, by someone who was very slow.
@@ -110,6 +110,11 @@ class Turns:
             _OPEN.discard(self._process)
             with suppress(CdcError):
                 self.forget(self._process)
+
+    def _has_died_in(self, number: int) -> bool:
+        """A writer that is gone may have committed and left since its turn was read."""
+        writer = self.state.writer or ""
+        return not self.is_alive(writer) and (self.refresh(), self.state.writer) == (number, writer)
 
     def _numbers(self) -> list[int]:
         with suppress(Missing):
