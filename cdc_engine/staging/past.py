@@ -30,7 +30,7 @@ def batch_at(session: Session, time: int) -> Batch:
 
 def retracted_since(table: StagedTable, batch_id: int) -> str:
     """A condition that a version was retracted by a later batch than this one."""
-    then = f"SELECT coalesce(max(recorded_at), '-infinity') FROM _cdc.batches WHERE batch_id <= {batch_id}"
+    then = f"SELECT coalesce(max(recorded_at), '-infinity'::TIMESTAMPTZ) FROM _cdc.batches WHERE batch_id <= {batch_id}"
     return f"_recorded_to > ({then})" if table.retracts else "FALSE"
 
 

@@ -47,9 +47,9 @@ def _outdated(star: Star, fact: StoredFact, reference: Reference) -> str | None:
     surrogate, delta = quote(star.models[name].surrogate.name), star.delta(name)
     versions, count = star.session.scratch(f"""
         SELECT o.{surrogate} AS _cdc_surrogate,
-            CASE WHEN n.{surrogate} IS NULL THEN '-infinity' ELSE n.valid_to END AS _cdc_until
+            CASE WHEN n.{surrogate} IS NULL THEN '-infinity'::TIMESTAMPTZ ELSE n.valid_to END AS _cdc_until
         FROM (FROM {delta} WHERE {SIGN} < 0) AS o LEFT JOIN (FROM {delta} WHERE {SIGN} > 0) AS n USING ({surrogate})
-        WHERE n.{surrogate} IS NULL OR n.valid_to < coalesce(o.valid_to, 'infinity')
+        WHERE n.{surrogate} IS NULL OR n.valid_to < coalesce(o.valid_to, 'infinity'::TIMESTAMPTZ)
     """)
     if not count:
         return None
@@ -79,8 +79,8 @@ def _lookup(star: Star, dimension: Model, reference: Reference, rows: str, alias
     timed = reference.at if dimension.tracked else None
     versions, _ = session.scratch(f"""
         SELECT {listed(dimension.key, "d")}, d.{quote(dimension.surrogate.name)} AS _cdc_surrogate,
-            CASE WHEN d.valid_from = {timestamp(BEGINNING)} THEN '-infinity' ELSE d.valid_from END AS _cdc_from,
-            d.valid_to AS _cdc_to
+            CASE WHEN d.valid_from = {timestamp(BEGINNING)} THEN '-infinity'::TIMESTAMPTZ ELSE d.valid_from END
+            AS _cdc_from, d.valid_to AS _cdc_to
         FROM {dimension.table} AS d SEMI JOIN {wanted} AS w ON {is_wanted} WHERE {"TRUE" if timed else "d.is_current"}
     """)
     join = f"LEFT JOIN {versions} AS {alias} ON {agree(by, refs(dimension.key, alias), '=')}"

@@ -1,18 +1,23 @@
 """DuckDB's functions in Trino's SQL, with a, b and c for the arguments. Any other is refused, not guessed at."""
 
-_INSTANT = "CAST(a AS TIMESTAMP(6) WITH TIME ZONE)"
+_INSTANT = (
+    "IF(typeof(a) LIKE '%zone', CAST(a AS TIMESTAMP(6) WITH TIME ZONE), with_timezone(CAST(a AS TIMESTAMP(6)), 'UTC'))"
+)
+_SPACES = r"U&' \00A0\1680\2000\2001\2002\2003\2004\2005\2006\2007\2008\2009\200A\202F\205F\3000'"
+_START = "IF(b < 0, length(a) + b + 1, b)"
 _FROM_MICROS = "from_unixtime_nanos(CAST(a AS DECIMAL(30, 0)) * 1000)"
 
 ALIKE = {
-    *("count", "sum", "min", "max", "bool_and", "bool_or", "count_if", "any_value", "array_agg", "grouping"),
+    *("count", "sum", "min", "max", "bool_and", "bool_or", "any_value", "array_agg", "grouping"),
     *("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop"),
     *("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"),
     *("first_value", "last_value", "nth_value", "coalesce", "nullif", "abs", "sign", "floor", "ceil", "ceiling"),
-    *("round", "sqrt", "exp", "power", "pow", "lower", "upper", "length", "ltrim", "rtrim", "starts_with", "strpos"),
-    *("replace", "chr", "year", "quarter", "month", "week", "day", "hour", "minute", "second", "date_trunc", "now"),
+    *("round", "sqrt", "exp", "power", "pow", "lower", "upper", "length", "starts_with", "strpos"),
+    *("chr", "year", "quarter", "month", "week", "day", "hour", "minute", "second", "date_trunc", "now"),
 }
 AGGREGATES = {
     "avg(a)": "avg(CAST(a AS DOUBLE))",
+    "count_if(a)": "sum(CAST(a AS INTEGER))",
     "list(a)": "array_agg(a)",
     "arg_max_null(a, b)": "max_by(a, b)",
     "arg_min_null(a, b)": "min_by(a, b)",
@@ -35,6 +40,14 @@ SCALARS = {
     **dict.fromkeys(("dayofyear(a)", "doy(a)"), "day_of_year(a)"),
     "isfinite(a)": "CAST(a AS VARCHAR) NOT IN ('NaN', 'Infinity', '-Infinity')",
     "signbit(a)": "1e0 / a < 0",
+    "replace(a, b, c)": "IF(b = '' AND c IS NOT NULL, a, replace(a, b, c))",
+    **{f"{name}(a)": f"{name}(a, {_SPACES})" for name in ("trim", "ltrim", "rtrim")},
+    **{f"{name}(a, b)": f"{name}(a, b)" for name in ("trim", "ltrim", "rtrim")},
+    **dict.fromkeys(("substr(a, b)", "substring(a, b)"), f"substr(a, greatest({_START}, 1))"),
+    **dict.fromkeys(
+        ("substr(a, b, c)", "substring(a, b, c)"),
+        f"substr(a, greatest({_START} + least(c, 0), 1), abs(c) + least({_START} + least(c, 0) - 1, 0))",
+    ),
     "ifnull(a, b)": "coalesce(a, b)",
     "left(a, b)": "substr(a, 1, CASE WHEN b < 0 THEN length(a) + b ELSE b END)",
     "ends_with(a, b)": "starts_with(reverse(a), reverse(b))",

@@ -11,7 +11,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 
 from cdc_engine.errors import QueryError
 from cdc_engine.warehouse.portable.clauses import column
-from cdc_engine.warehouse.trino import calls
+from cdc_engine.warehouse.trino import calls, spelling
 
 _TYPES = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "UTINYINT", "USMALLINT"), "INTEGER"),
@@ -33,6 +33,13 @@ _OPERATORS: dict[type, str] = {
     exp.BitwiseRightShift: "bitwise_right_shift_arithmetic(a, b)",
     exp.RegexpFullMatch: calls.SCALARS["regexp_full_match(a, b)"],
 }
+_REFUSED = (exp.JSONExtract, exp.JSONExtractScalar, exp.AtTimeZone, exp.Bracket, exp.Collate, exp.Glob, exp.SimilarTo)
+_CHECKED = {
+    "UUID": "CAST({cast}(a AS UUID) AS VARCHAR)",
+    "JSON": "IF({attempt}(json_parse(a)) IS NOT NULL, a)",
+    **{name: f"CAST({{cast}}(a AS {name}) AS INTEGER)" for name in ("TINYINT", "SMALLINT")},
+}
+"""Types that are stored as a wider one, which would take any value."""
 _SERIES = ("range", "generate_series")
 
 
@@ -59,8 +66,10 @@ def _sql(node: exp.Expr) -> str:
     return str(node.sql("trino", comments=False, unsupported_level=ErrorLevel.RAISE))
 
 
-def _raw(sql: str) -> exp.Expr:
-    return exp.Var(this=f"({sql})")
+def _raw(sql: str, type_: str = "") -> exp.Expr:
+    node = exp.Var(this=f"({sql})")
+    node.meta["type"] = type_
+    return node
 
 
 def _filled(pattern: str, *arguments: exp.Expr) -> str:
@@ -70,15 +79,21 @@ def _filled(pattern: str, *arguments: exp.Expr) -> str:
     )
 
 
+def _refusal(what: str) -> QueryError:
+    return QueryError(f"{what} is not supported on Trino", "Write it another way.")
+
+
 class _Rewriter:
     def __init__(self, types: Mapping[str, str]) -> None:
         self._types = types
         self._rules: dict[type, Callable[[Any], exp.Expr | None]] = {
+            **dict.fromkeys((exp.Add, exp.Sub), self._shift),
+            **dict.fromkeys((exp.Substring, exp.Trim), self._as_call),
             exp.Anonymous: self._call,
             exp.Cast: self._cast,
             exp.CTE: lambda node: node.set("materialized", None),
             exp.DataType: self._type,
-            exp.DPipe: lambda node: _raw(f"{self._texts([node.left])} || {self._texts([node.right])}"),
+            exp.DPipe: lambda node: _raw(f"{self._spelt(node.left)} || {self._spelt(node.right)}", "VARCHAR"),
             exp.Explode: self._explode,
             exp.Extract: lambda node: self._call(exp.Anonymous(this=node.name, expressions=[node.expression.copy()])),
             exp.Is: self._is,
@@ -90,13 +105,17 @@ class _Rewriter:
         }
 
     def rewritten(self, node: exp.Expr) -> exp.Expr | None:
+        if isinstance(node, _REFUSED):
+            raise _refusal(type(node).__name__)
         if pattern := _OPERATORS.get(type(node)):
             return _raw(_filled(pattern, *filter(None, (node.this, node.args.get("expression")))))
         return rule(node) if (rule := self._rules.get(type(node))) else None
 
     def _type_of(self, node: exp.Expr) -> str:
         node = node.unnest()
-        return self._types.get(node.name, "") if isinstance(node, exp.Column) else ""
+        if isinstance(node, exp.Literal):
+            return "VARCHAR" if node.is_string else "DOUBLE" if "e" in node.name.lower() else "DECIMAL"
+        return self._types.get(node.name, "") if isinstance(node, exp.Column) else str(node.meta.get("type", ""))
 
     def _text(self, node: exp.Expr) -> str:
         """Equal for equal values of one type, and never NULL."""
@@ -108,11 +127,16 @@ class _Rewriter:
         return f"coalesce(CAST({_sql(node)} AS VARCHAR), '')"
 
     def _texts(self, nodes: list[exp.Expr]) -> str:
-        return ", ".join(f"CAST({_sql(node)} AS VARCHAR)" for node in nodes)
+        return ", ".join(map(self._spelt, nodes))
+
+    def _spelt(self, node: exp.Expr) -> str:
+        return _filled(spelling.as_text(self._type_of(node)), node)
 
     def _type(self, node: exp.DataType) -> exp.Expr | None:
         if node.this.name in ("STRUCT", "MAP", "UNION"):
             raise QueryError(f"{node.this.name} is not supported on Trino", "Select its fields, or make it JSON.")
+        if isinstance(node.parent, exp.Cast):
+            node.parent.meta["asked"] = node.this.name
         name = _TYPES.get(node.this.name)
         return exp.DataType(this=exp.DataType.Type.USERDEFINED, kind=name) if name else None
 
@@ -121,6 +145,8 @@ class _Rewriter:
         signature, texts = f"{name}({', '.join('abcd'[: len(arguments)])})", ", ".join(map(_sql, arguments))
         if name in calls.ALIKE or (name in _SERIES and isinstance(node.parent, exp.Explode)):
             return None
+        if any(isinstance(argument, exp.Distinct | exp.Order) for argument in arguments):
+            raise _refusal(f"DISTINCT or ORDER BY in {name}")
         if signature in calls.AGGREGATES:
             return exp.Var(this=_filled(calls.AGGREGATES[signature], *arguments))
         if signature in calls.SCALARS:
@@ -144,8 +170,10 @@ class _Rewriter:
                 keys = (f"{json.dumps(key.name, ensure_ascii=False)}:" for key in arguments[::2])
                 return self._json(list(zip(keys, arguments[1::2], strict=True)), "{}")
             case "regexp_replace" if arguments[2].is_string and [flags.name for flags in arguments[3:]] in ([], ["g"]):
+                if r"\0" in arguments[2].name and not arguments[3:]:
+                    raise _refusal(r"\0 without the flag g")
                 return self._replace(*arguments[:3], is_global=bool(arguments[3:]))
-        raise QueryError(f"{signature} is not supported on Trino", "Write it another way.")
+        raise _refusal(signature)
 
     def _cast(self, node: exp.Cast) -> exp.Expr | None:
         value = node.this
@@ -155,18 +183,54 @@ class _Rewriter:
             return _raw(f"from_base({hexadecimal[1]}, 16)")
         if value.is_string and node.to.is_type("array"):
             return _raw(f"CAST(json_parse({_sql(value)}) AS {_sql(node.to)})")
+        if value.is_string and value.name in _ENDS and _sql(node.to).startswith(("DATE", "TIMESTAMP")):
+            return _raw(f"CAST(TIMESTAMP '{_ENDS[value.name]} 00:00:00.000000 UTC' AS {_sql(node.to)})")
         if value.is_string and _sql(node.to).startswith("TIMESTAMP"):
             value.set("this", re.sub(r"(?<=\d)T(?=\d)", " ", value.name))
         if self._type_of(value) == "BLOB" and _sql(node.to) == "VARCHAR":
             return _raw(f"to_hex({_sql(value)})")
+        asked, is_try = node.meta.get("asked", ""), isinstance(node, exp.TryCast)
+        if asked in ("VARCHAR", "TEXT", "CHAR"):
+            return _raw(self._spelt(value), "VARCHAR")
+        if asked == "TIME" and self._type_of(value) == "TIMESTAMP":
+            # Before 1970, Trino's own cast is a second out if there is a fraction.
+            return _raw(_filled("CAST(substr(CAST(a AS VARCHAR), 12) AS TIME(6))", value))
+        if value.is_string and _sql(node.to) == "VARBINARY":
+            data = re.sub(rb"\\x([\da-fA-F]{2})", lambda found: bytes([int(found[1], 16)]), value.name.encode())
+            return _raw(f"X'{data.hex()}'")
+        if asked == "INTERVAL" and (is_try or value.is_string):
+            raise _refusal("a cast of text to INTERVAL")
+        cast = _sql(node)
+        if (pattern := _CHECKED.get(asked)) and not isinstance(value, exp.Null):
+            cast = _filled(pattern.format(cast="TRY_" * is_try + "CAST", attempt="TRY" * is_try), value)
+        if re.match("(?!INTERVAL).*INT", asked) and self._type_of(value) in ("", "DOUBLE", "FLOAT"):
+            cast += "" if isinstance(value, exp.Null) else f" - {_filled(spelling.to_even(_sql(node.to)), value)}"
+        return _raw(cast, asked if asked in ("JSON", "DATE") else "")
+
+    def _shift(self, node: exp.Add | exp.Sub) -> exp.Expr | None:
+        """A day is one of the calendar, not 24 hours, and a date takes and gives numbers of them."""
+        left, right, sign = node.left, node.right.unnest(), "-" * isinstance(node, exp.Sub)
+        types = self._type_of(left), self._type_of(right)
+        if isinstance(right, exp.Interval) and right.text("unit").upper() in ("DAY", "DAYS"):
+            return _raw(_filled(f"date_add('day', {sign}CAST(b AS BIGINT), a)", left, right.this))
+        if types == ("DATE", "DATE"):
+            return _raw(_filled("date_diff('day', b, a)", left, right), "BIGINT")
+        if types[0] == "DATE" and re.match("DECIMAL|INTEGER|SMALLINT", types[1]):
+            return _raw(_filled(f"date_add('day', {sign}b, a)", left, right), "DATE")
         return None
+
+    def _as_call(self, node: exp.Substring | exp.Trim) -> exp.Expr | None:
+        if isinstance(node, exp.Substring):
+            name, parts = "substr", (node.this, node.args.get("start"), node.args.get("length"))
+        else:
+            name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(str(node.args.get("position")).upper(), "trim")
+            parts = node.this, node.expression, None
+        return self._call(exp.Anonymous(this=name, expressions=[part.copy() for part in parts if part]))
 
     def _literal(self, node: exp.Literal) -> exp.Expr | None:
         """DuckDB takes a quoted date for a date wherever one is wanted."""
         if not node.is_string:
             return None
-        if node.name in _ENDS:
-            return _raw(f"TIMESTAMP '{_ENDS[node.name]} 00:00:00.000000 UTC'")
         is_compared = isinstance(node.parent, exp.Predicate) and not isinstance(node.parent, exp.Like | exp.ILike)
         if not (is_compared and re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d[\d:.+-]*)?", node.name) and node.parent):
             return None
@@ -227,9 +291,11 @@ class _Rewriter:
     def _json(self, parts: list[tuple[str, exp.Expr]], brackets: str) -> exp.Expr:
         items = []
         for prefix, value in parts:
-            own, text = _sql(value), self._text(value)
+            own, is_special = _sql(value), re.search(r"BLOB|\]", self._type_of(value))
+            text = self._text(value) if is_special else self._spelt(value)
             is_bare = f"regexp_like(typeof({own}), '^(.*int|integer|decimal|double|real|boolean|array)')"
+            is_bare = "TRUE" if self._type_of(value) == "JSON" else is_bare
             quoted = f"json_format(CAST({text} AS JSON))"
             member = f"CASE WHEN {own} IS NULL THEN 'null' WHEN {is_bare} THEN {text} ELSE {quoted} END"
             items.append(f"{_sql(exp.Literal.string(prefix))} || {member}")
-        return _raw(f"'{brackets[0]}' || array_join(ARRAY[{', '.join(items)}], ',') || '{brackets[1]}'")
+        return _raw(f"'{brackets[0]}' || array_join(ARRAY[{', '.join(items)}], ',') || '{brackets[1]}'", "JSON")
