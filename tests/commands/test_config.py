@@ -58,7 +58,7 @@ def test_an_entry_covers_only_the_tables_of_its_schema_and_one_with_from_only_it
         (BASE + "batch: {max_rows: 0}", "line 6: batch.max_rows"),
         (BASE + "timezone: Mars", "line 6: timezone"),
         (BASE + "dialect: nope", "line 6: dialect"),
-        (BASE + "warehouse: postgresql://u:hunter2@localhost/db", "line 6: warehouse: this version supports only"),
+        (BASE + "warehouse: oracle://u:hunter2@localhost/db", "line 6: warehouse: this version does not support"),
         (BASE + "warehouse: ~nobody_at_all/w.duckdb", "line 6: warehouse"),
         (BASE + "warehouse: shop.duckdb", "taken by the warehouse file"),
         (BASE + "hash_key: [hunter2]", "line 6: hash_key: expected"),
