@@ -59,6 +59,9 @@ class DuckDBWarehouse:
 
         self._step = -1 if frugal else len(_MEGABYTES) - 1
         self._allow_memory(0)
+        if frugal:
+            # Otherwise each block that replaces a spilled one is new memory, with its page faults.
+            self._connection.execute(f"SET block_allocator_memory = '{_MEGABYTES[1]}MB'")
 
     def session(self) -> "DuckDBSession":
         with self._lock, _translated(self._allow_memory):
