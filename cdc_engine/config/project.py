@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, SecretStr, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, SecretStr, ValidationInfo, field_validator, model_validator
 
 from cdc_engine.config.files import FileOptions
 from cdc_engine.config.section import BadKey, Section
@@ -209,6 +209,7 @@ class Project(Section):
     sources: dict[Identifier, Source] = {}
     models: dict[Identifier, Model] = {}
     _folder: Path = Path()
+    _env: str | None = None
     _server: SecretStr | None = None
 
     @property
@@ -240,7 +241,12 @@ class Project(Section):
         return [f"{name}.{table}" for name, source in self.sources.items() if source.path for table in source.tables]
 
     def object_name(self, source: str) -> str:
-        return f"cdc_{self.name}_{source}"
+        return "_".join(filter(None, ["cdc", self.name, self._env, source]))
+
+    @model_validator(mode="after")
+    def _in_environment(self, info: ValidationInfo) -> Self:
+        self._env = (info.context or {}).get("env", self._env)
+        return self
 
     @model_validator(mode="wrap")
     @classmethod

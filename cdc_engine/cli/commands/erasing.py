@@ -1,0 +1,5 @@
+"""Removing history for good."""
+
+import typer
+
+commands = typer.Typer()

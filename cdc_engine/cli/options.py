@@ -1,0 +1,64 @@
+"""What the commands share: their common options, and the pipeline that those name."""
+
+import gc
+import logging
+import signal
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from cdc_engine.runtime.pipeline import Pipeline
+
+Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The project file.")]
+Env = Annotated[str | None, typer.Option(metavar="NAME", help="Lay cdc.NAME.yaml over the project file.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log every batch and every model update.")]
+DEFAULT = Path("cdc.yaml")
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def examples(*lines: str) -> str:
+    # The first line keeps the others from being joined into a paragraph.
+    return "\n  ".join(["\b\nExamples:", *lines])
+
+
+def print_result(result: Any, format: Format, pipeline: "Pipeline") -> None:
+    from cdc_engine.cli import output
+
+    printers = {Format.table: output.print_table, Format.csv: output.print_csv, Format.json: output.print_json}
+    printers[format](result, pipeline.project.timezone)
+
+
+def open_pipeline(config: Path, env: str | None, verbose: bool = False) -> "Pipeline":
+    # Importing makes a great many objects that live to the end, so collecting them is wasted time.
+    gc.disable()
+    from cdc_engine.runtime.logs import configure_logs
+    from cdc_engine.runtime.pipeline import Pipeline
+
+    gc.freeze()
+    gc.enable()
+    configure_logs(logging.DEBUG if verbose else logging.INFO)
+    return Pipeline.from_file(config, env=env)
+
+
+def stoppable(config: Path, env: str | None, verbose: bool) -> "Pipeline":
+    # Until there is a pipeline to stop, a signal is only noted.
+    asked: list[int] = []
+    _on_stop_signals(lambda number, _: asked.append(number))
+    pipeline = open_pipeline(config, env, verbose)
+    _on_stop_signals(lambda *_: pipeline.stop())
+    if asked:
+        pipeline.stop()
+    return pipeline
+
+
+def _on_stop_signals(handler: "signal._HANDLER") -> None:
+    signal.signal(signal.SIGTERM, handler)
+    signal.signal(signal.SIGINT, handler)
