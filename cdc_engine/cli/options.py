@@ -3,11 +3,14 @@
 import gc
 import logging
 import signal
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from cdc_engine.errors import CdcError, ConfigError
 
 if TYPE_CHECKING:
     from cdc_engine.runtime.pipeline import Pipeline
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The project file.")]
 Env = Annotated[str | None, typer.Option(metavar="NAME", help="Lay cdc.NAME.yaml over the project file.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log every batch and every model update.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
 DEFAULT = Path("cdc.yaml")
 
 
@@ -27,6 +31,24 @@ class Format(StrEnum):
 def examples(*lines: str) -> str:
     # The first line keeps the others from being joined into a paragraph.
     return "\n  ".join(["\b\nExamples:", *lines])
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Returns only if the answer is yes. Say first what will go."""
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise ConfigError("This cannot be undone, and there is no terminal to ask on.", "Add --yes to go ahead.")
+    # A command may have a handler that only notes Ctrl-C, which would leave the question standing.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        is_agreed = typer.confirm(question, err=True)
+    except typer.Abort:
+        is_agreed = False
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if not is_agreed:
+        raise CdcError("The answer was no.", "Nothing was changed.")
 
 
 def print_result(result: Any, format: Format, pipeline: "Pipeline") -> None:
