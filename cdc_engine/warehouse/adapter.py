@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import TransientError, WarehouseError
+from cdc_engine.warehouse.pieces import Take
 
 Turn = Literal["batches", "models"]
 
@@ -62,6 +63,9 @@ class Session(Protocol):
     def read(self, query: str) -> pa.Table:
         """A user's query. Anything but a single statement that only reads is refused."""
 
+    def stream(self, query: str, take: Take) -> None:
+        """As `read`, a piece at a time. `take` must not use this session."""
+
     def bind(self, query: str) -> None:
         """Raises `QueryError` unless DuckDB would take the query. Runs nothing."""
 
@@ -97,6 +101,12 @@ class Warehouse(Protocol):
 
     def interrupt(self) -> None:
         """Make every running statement raise `Interrupted`. Safe from any thread."""
+
+    def scrub(self) -> None:
+        """Make deleted rows unrecoverable from storage, as far as the engine can. Call it after their commit.
+
+        On DuckDB that is done by the time the warehouse is closed.
+        """
 
     def close(self) -> None: ...
 

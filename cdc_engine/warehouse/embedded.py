@@ -3,7 +3,8 @@
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,11 @@ import pyarrow as pa
 from cdc_engine.changes import Column
 from cdc_engine.errors import CdcError, Interrupted, QueryError, WarehouseError
 from cdc_engine.sql import literal
+from cdc_engine.warehouse import afresh
 from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Turn
+from cdc_engine.warehouse.guard import refuse_effects
+from cdc_engine.warehouse.pieces import Take, pieces_of, with_types
+from cdc_engine.warehouse.visits import Visits
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -28,13 +33,21 @@ _SETTINGS: dict[str, Any] = {
 _MEGABYTES = (256, 400, 1600, None)
 """The steps of a frugal warehouse's memory limit. None is DuckDB's own, 80% of the machine's memory."""
 _STORAGE_FAILURES = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
+_KINDS = {
+    "INTERRUPT": duckdb.InterruptException,
+    "Out of Memory": duckdb.OutOfMemoryException,
+    "IO": duckdb.IOException,
+}
+_VECTOR_ROWS = 2048
+NOT_IN_ARROW = re.compile(r"(TIME WITH TIME ZONE|BIT|BIGNUM|UHUGEINT|VARIANT)(\[\d*\])*")
+"""Arrow would change these values or show their raw bytes, so they are streamed as text."""
 
 
 class DuckDBWarehouse:
     """Without a path, an empty database in memory. A `frugal` one spills to disk early."""
 
     def __init__(self, path: Path | None, timezone: str, *, read_only: bool = False, frugal: bool = False) -> None:
-        self._timezone = timezone
+        self._timezone, self._written, self._visits = timezone, None if read_only else path, Visits()
         self._lock = threading.RLock()
         self._cursors: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
         try:
@@ -57,6 +70,12 @@ class DuckDBWarehouse:
                 f"The warehouse {path} is not a DuckDB database.", "Set `warehouse:` to a name that ends in .duckdb."
             )
 
+        if path:
+            # A query could otherwise name any file as a table.
+            self._connection.execute("SET enable_external_access = false")
+            ((self._most_bytes,),) = self._connection.execute(
+                "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
+            ).fetchall()
         self._step = -1 if frugal else len(_MEGABYTES) - 1
         self._allow_memory(0)
         if frugal:
@@ -66,6 +85,7 @@ class DuckDBWarehouse:
     def session(self) -> "DuckDBSession":
         with self._lock, _translated(self._allow_memory):
             self._cursors.add(cursor := self._connection.cursor())
+        self._visits.note(partial(_interrupt, cursor))
         session = DuckDBSession(cursor, self._allow_memory)
         session.run(f"SET TimeZone = {literal(self._timezone)}; SET enable_progress_bar = false")
         return session
@@ -76,16 +96,33 @@ class DuckDBWarehouse:
     def interrupt(self) -> None:
         with self._lock:
             for cursor in self._cursors:
-                with suppress(duckdb.ConnectionException):
-                    cursor.interrupt()
+                _interrupt(cursor)
+
+    def visit(self, has_left: Callable[[], bool]) -> AbstractContextManager[None]:
+        """The sessions that this thread opens in the block work for another process, and give way to our own."""
+        return self._visits.watching(has_left, self._limit_bytes, self._most_bytes * 5 // 4)
+
+    def scrub(self) -> None:
+        if self._written:
+            afresh.ask_for_rewrite(self._written)
+            # This empties the WAL, unless another transaction is open.
+            with self._lock, _translated(self._allow_memory), suppress(duckdb.TransactionException):
+                self._connection.execute("CHECKPOINT")
 
     def close(self) -> None:
         with _translated(self._allow_memory):
             self._connection.close()
+        if self._written:
+            afresh.rewrite_if_asked(self._written)
+
+    def _limit_bytes(self) -> int:
+        return int((_MEGABYTES[self._step] or 0) * 10**6 or self._most_bytes)
 
     def _allow_memory(self, step: int | None) -> bool:
-        """Raise the limit to a step, or to the next. False if it was that high already."""
+        """Raise the limit to a step, or to the next. False if it was that high already, and no visitor can give way."""
         with self._lock:
+            if step is None and self._step == len(_MEGABYTES) - 1:
+                return self._visits.evict()
             step = self._step + 1 if step is None else step
             if not self._step < step < len(_MEGABYTES):
                 return False
@@ -142,16 +179,24 @@ class DuckDBSession:
 
     def read(self, query: str, rows: int | None = None) -> pa.Table:
         with _translated(self._allow_memory):
-            statements = self._connection.extract_statements(query)
-            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise QueryError(
-                    "Only a single SELECT can be run here.",
-                    "Send one query at a time; a PIVOT needs its IN list. The engine alone writes the warehouse.",
-                )
+            refuse_effects(self._connection, query)
             result = self._connection.sql(query)
             return (result if rows is None else result.limit(rows)).to_arrow_table()
 
+    def stream(self, query: str, take: Take) -> None:
+        with _translated(self._allow_memory):
+            refuse_effects(self._connection, query)
+            result = self._connection.sql(query)
+            names, types = result.columns, list(map(str, result.types))
+            if any(map(NOT_IN_ARROW.fullmatch, types)):
+                cells = (f"#{n}::VARCHAR" if NOT_IN_ARROW.fullmatch(t) else f"#{n}" for n, t in enumerate(types, 1))
+                result = result.project(", ".join(cells))
+            for piece in _failing_as_duckdb(pieces_of(result.to_arrow_reader(_VECTOR_ROWS))):
+                take(with_types(piece.rename_columns(names), types))
+
     def bind(self, query: str) -> None:
+        with _translated(self._allow_memory):
+            refuse_effects(self._connection, query)
         self.describe(query)
 
     def describe(self, query: str) -> tuple[Column, ...]:
@@ -192,12 +237,30 @@ class DuckDBSession:
         self._connection.close()
 
 
+def _interrupt(cursor: duckdb.DuckDBPyConnection) -> None:
+    with suppress(duckdb.ConnectionException):
+        cursor.interrupt()
+
+
+def _failing_as_duckdb(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Through Arrow, only an error's text comes."""
+    try:
+        yield from pieces
+    except (OSError, pa.ArrowException) as error:
+        raise _KINDS.get(str(error).partition(" Error:")[0], duckdb.Error)(str(error)) from None
+
+
 @contextmanager
 def _translated(allow_memory: Callable[[int | None], bool]) -> Iterator[None]:
     try:
         yield
     except duckdb.InterruptException:
         raise Interrupted from None
+    except RuntimeError as error:
+        # What DuckDB makes of Ctrl-C.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise
     except duckdb.Error as error:
         is_out_of_memory = isinstance(error, duckdb.OutOfMemoryException) or re.search(r"\S+ \w?i?B used\)", str(error))
         if is_out_of_memory and not isinstance(error, duckdb.FatalException) and allow_memory(None):

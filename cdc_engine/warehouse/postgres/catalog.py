@@ -19,6 +19,15 @@ MARK = "cdc-engine warehouse data"
 MADE = f"{functions.SCHEMA}.made"
 """Lists the public tables and views that are ours. The comment cannot tell, as users may write their own."""
 
+OURS = f"""
+    SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'v') AND nspname <> '{functions.SCHEMA}' AND (
+        c.oid IN (SELECT relation::oid FROM {MADE}) OR starts_with(nspname, '_')
+        AND '{MARK}' IN (obj_description(c.oid, 'pg_class'), obj_description(n.oid, 'pg_namespace'))
+    )
+"""
+"""Every table and view that the engine keeps, public or private."""
+
 _ROLE = "CASE {0} WHEN 0 THEN 'PUBLIC' ELSE {0}::regrole::text END"
 _FITTINGS = f"""
     SELECT format('GRANT %s %s ON %s TO %s%s', privilege_type, part, c.oid::regclass, {_ROLE.format("grantee")},

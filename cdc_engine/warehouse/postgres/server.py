@@ -2,17 +2,18 @@
 
 import threading
 from collections.abc import Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from hashlib import sha256
 from weakref import WeakSet
 
 from cdc_engine.changes import Column
+from cdc_engine.errors import QueryError
 from cdc_engine.sql import literal, quote
 from cdc_engine.warehouse.adapter import InUse
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
 from cdc_engine.warehouse.postgres import functions, grants
-from cdc_engine.warehouse.postgres.catalog import MADE, MARK
+from cdc_engine.warehouse.postgres.catalog import MADE, MARK, OURS
 from cdc_engine.warehouse.postgres.connection import Connection, parameters_of
 from cdc_engine.warehouse.postgres.objects import Objects
 from cdc_engine.warehouse.postgres.session import PostgresSession
@@ -105,6 +106,17 @@ class PostgresWarehouse:
             connections = [connection for connection in self._connections if connection is not self._keeper]
         for connection in connections:
             connection.cancel()
+
+    def scrub(self) -> None:
+        """VACUUM FULL would leave less behind, but it locks readers out and makes their snapshots read as empty."""
+        connection = self._connect()
+        with closing(connection.raw):
+            for (table,) in connection.rows(
+                f"SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' AND oid IN ({OURS})"
+            ):
+                # The copy of a read may have gone since. ANALYZE replaces the sample values among the statistics.
+                with suppress(QueryError):
+                    connection.execute(f"VACUUM (ANALYZE, INDEX_CLEANUP ON, TRUNCATE OFF) {table}")
 
     def close(self) -> None:
         for connection in list(self._connections):

@@ -13,6 +13,7 @@ from cdc_engine.errors import CdcError, QueryError
 from cdc_engine.sql import literal, quote
 from cdc_engine.warehouse.adapter import Turn
 from cdc_engine.warehouse.embedded import DuckDBSession
+from cdc_engine.warehouse.pieces import Take, joined
 from cdc_engine.warehouse.portable.names import Stored, folded, shortened
 from cdc_engine.warehouse.portable.stand_in import standing_in
 from cdc_engine.warehouse.postgres import catalog, copying, dialect, results, statements
@@ -99,8 +100,13 @@ class PostgresSession:
         return value
 
     def read(self, query: str) -> pa.Table:
+        pieces: list[pa.Table] = []
+        self.stream(query, pieces.append)
+        return joined(pieces)
+
+    def stream(self, query: str, take: Take) -> None:
         with self._stand_in(query) as stand_in, catalog.unchanged(self._connection):
-            return results.read(self._connection, query, stand_in, lambda: self._translate(query)[0].sql)
+            results.stream(self._connection, query, stand_in, lambda: self._translate(query)[0].sql, take)
 
     def bind(self, query: str) -> None:
         with self._stand_in(query) as stand_in:

@@ -78,6 +78,9 @@ class TrinoWarehouse:
         self._turns.is_interrupted = True
         self._client.cancel()
 
+    def scrub(self) -> None:
+        self._store.scrub()
+
     def close(self) -> None:
         self._store.close()
         self._turns.close()

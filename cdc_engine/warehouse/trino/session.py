@@ -18,6 +18,7 @@ from cdc_engine.errors import QueryError
 from cdc_engine.sql import DIALECT, literal, quote
 from cdc_engine.warehouse.adapter import Turn
 from cdc_engine.warehouse.embedded import DuckDBSession
+from cdc_engine.warehouse.pieces import Take, with_types
 from cdc_engine.warehouse.portable.names import folded
 from cdc_engine.warehouse.portable.parsing import parse
 from cdc_engine.warehouse.portable.stand_in import columns_of, local, standing_in, typed
@@ -129,6 +130,12 @@ class TrinoSession:
             rows = self._client.rows(self._translator.query(tree), as_sent=True)
             texts = {f"c{n}": pa.array([_text(row[n], c.type) for row in rows], "str") for n, c in enumerate(columns)}
             return typed(stand_in, pa.table(texts), columns)
+
+    def stream(self, query: str, take: Take) -> None:
+        """In one piece, since the client holds a whole result."""
+        result = self.read(query)
+        with self._stand_in(*parse(query)) as stand_in:
+            take(with_types(result, [column.type for column in stand_in.describe(query)]))
 
     def bind(self, query: str) -> None:
         with self._stand_in(*parse(query)) as stand_in:

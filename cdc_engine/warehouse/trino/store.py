@@ -109,6 +109,16 @@ class Store:
         for table in (table for table, owner in stray.items() if owner in dead):
             self.drop_later(table)
 
+    def scrub(self) -> None:
+        """Compact every table. The files that this replaces go with their snapshots, once past the retention."""
+        state = self.begin()
+        try:
+            tables = {name: entry for name, entry in state.entries.items() if entry.table}
+            worn = {name: replace(entry, snapshot=None, commits=COMPACT_AFTER) for name, entry in tables.items()}
+            self.commit(replace(state, entries={**state.entries, **worn}))
+        finally:
+            self._turns.leave()
+
     def is_foreign(self, name: Name) -> bool:
         with suppress(Missing):
             return (name[1],) in self._run(f"SHOW TABLES FROM {quote(name[0])}")
