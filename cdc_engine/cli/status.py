@@ -28,6 +28,10 @@ def print_status(status: Status) -> None:
         f"{entry['name']}: {entry['problem']}" for entry in status["sources"] + status["models"] if entry["problem"]
     ]
     notes += _files(status)
+    warnings = (audit for audit in status["audits"] if audit["result"] == "warned")
+    notes += (visible("{target}: audit warning: {problem}.".format(**audit)) for audit in warnings)
+    if any(model["state"] == "held" for model in status["models"]):
+        notes.append("A held model goes on once the source is corrected, or after `cdc accept MODEL`.")
     if not status["running"] and any(source["retained_bytes"] is not None for source in status["sources"]):
         notes.append("A source keeps its log until the next run. If none is planned, run `cdc teardown --yes`.")
     if notes:

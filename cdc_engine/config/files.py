@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
+from cdc_engine.config.audit import Audit
 from cdc_engine.config.section import BadKey, Section
-from cdc_engine.extracts import Format
+from cdc_engine.extracts import Format, plain
 from cdc_engine.time_formats import expression
 
 _TYPES = {
@@ -178,6 +179,8 @@ class FileOptions(Section):
     widths: Annotated[dict[str, PositiveInt] | tuple[PositiveInt, ...] | None, BeforeValidator(_widths)] = None
     width_unit: Literal["characters", "bytes"] = "characters"
     sheet: Annotated[str, AfterValidator(_sheet)] | None = None
+    audit: Audit | None = Field(default=None, exclude=True)
+    """Left out of digests, since it changes no row."""
 
     @model_validator(mode="before")
     @classmethod
@@ -212,4 +215,14 @@ class FileOptions(Section):
             raise BadKey(("header",), "the columns have no names", remedy)
         if self.delimiter and self.quote != "none" and self.quote in self.delimiter:
             raise BadKey(("delimiter",), "it has the quote character in it", "Set `quote: none`.")
+        return self
+
+    @model_validator(mode="after")
+    def _audit_fits(self) -> Self:
+        for option in sorted({"per", "by"} & self.audit.model_fields_set) if self.audit else ():
+            raise BadKey(("audit", option), "a file is audited against earlier files, not by period", "Remove it.")
+        numbers = {plain(name) for name, type_ in self.columns.items() if re.search("INT|DECIMAL|DOUBLE", type_)}
+        for name in self.audit.sum if self.audit else ():
+            if plain(name) not in numbers:
+                raise BadKey(("audit", "sum", name), "it is not a number", "Give it a numeric type under `columns`.")
         return self

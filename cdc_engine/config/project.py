@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, SecretStr, ValidationInfo, field_validator, model_validator
 
+from cdc_engine.config.audit import Audit
 from cdc_engine.config.files import FileOptions
 from cdc_engine.config.section import BadKey, Section
 from cdc_engine.config.values import Columns, Duration, Identifier, Schedule, Timezone
@@ -24,7 +25,6 @@ _FOR_DATABASES = {"capture", "cursor", "window", "sweep", "origin"}
 
 
 class Table(FileOptions):
-    reserved = ("audit",)
     capture: Literal["log", "trigger", "timestamp", "window", "compare"] | None = None
     every: Schedule = "1m"
     cursor: str | None = Field(default=None, min_length=1)
@@ -54,6 +54,8 @@ class Table(FileOptions):
         excluded, hashed = ({name.lower() for name in names} for names in (self.exclude, self.hash))
         for name in sorted(excluded & hashed):
             raise BadKey(("hash",), f"`{name}` is excluded too", "Keep it in one of the two.")
+        for name in sorted({*map(str.lower, self.audit.sum if self.audit else ())} & (excluded | hashed)):
+            raise BadKey(("audit", "sum"), f"`{name}` is excluded or hashed", "Sum another column.")
         if self.valid_time and self.valid_time.lower() in excluded | hashed:
             problem = f"`{self.valid_time}` is excluded or hashed, and the history would show it"
             raise BadKey(("valid_time",), problem, "Use another column, or stage this one as it is.")
@@ -117,7 +119,9 @@ class Source(Section):
             misfits += [("tables", name, key.replace("origin", "from")) for key in tables & options.model_fields_set]
         for path in sorted(misfits):
             kind = "a folder of files, with `path`" if self.path is None else "a database, with `url`"
-            raise BadKey(path, f"the key is for {kind}", "Remove it.")
+            raise BadKey(
+                path, f"the key is for {kind}", "Audit a model instead." if path[-1] == "audit" else "Remove it."
+            )
         if self.path is not None and not self.path.get_secret_value().strip():
             raise BadKey(("path",), "it is empty", "Give a folder, or a URL such as sftp://user@host/folder.")
         for name, options in self.tables.items() if self.path else ():
@@ -162,15 +166,14 @@ class Check(Section):
 Kind = Literal["dimension", "fact", "table", "view", "calendar"]
 _OPTIONS: dict[Kind, set[str]] = {
     "dimension": {"sql", "key", "checks", "every", "track", "previous"},
-    "fact": {"sql", "key", "checks", "every", "dimensions"},
-    "table": {"sql", "key", "checks", "every"},
+    "fact": {"sql", "key", "checks", "every", "dimensions", "audit"},
+    "table": {"sql", "key", "checks", "every", "audit"},
     "view": {"sql"},
     "calendar": set(),
 }
 
 
 class Model(Section):
-    reserved = ("audit",)
     kind: Kind
     sql: str = ""
     key: Columns = ()
@@ -179,6 +182,8 @@ class Model(Section):
     dimensions: dict[str, Reference] = {}
     checks: dict[str, Check] = {}
     every: Schedule | None = None
+    audit: Audit | None = Field(default=None, exclude=True)
+    """Left out of digests, since it changes no row."""
 
     @field_validator("checks", mode="before")
     @classmethod
@@ -194,6 +199,8 @@ class Model(Section):
             raise BadKey((option,), f"a {self.kind} has no `{option}`", f"Remove it, or use kind {kinds}.")
         if "key" in _OPTIONS[self.kind] and not self.key:
             raise BadKey(("key",), f"a {self.kind} needs a key", "Name the columns that identify a row.")
+        if self.audit and not self.audit.per:
+            raise BadKey(("audit",), "there is no `per`", "Give the length of a period, as in `per: 1d`.")
         return self
 
 

@@ -1,7 +1,7 @@
 """What every map of `cdc.yaml` has in common: an unknown key is an error."""
 
 from difflib import get_close_matches
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -17,7 +17,6 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True, serialize_by_alias=True
     )
-    reserved: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -26,8 +25,6 @@ class Section(BaseModel):
             return data
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data:
-            if key in cls.reserved:
-                raise BadKey((key,), "this version does not support the key", "Remove it.")
             if key not in known:
                 (nearest,) = get_close_matches(key, known, n=1, cutoff=0)
                 raise BadKey((key,), "unknown key", f"Did you mean `{nearest}`? The keys here are: {', '.join(known)}.")

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(ms|s|m|h|d)")
+PERIOD = re.compile(r"([1-9]\d{0,2}) ?(mo|m|h|d|w)")
 
 
 def _seconds(value: Any) -> float:
@@ -34,6 +35,12 @@ def _schedule(value: str) -> str:
     return value
 
 
+def _share(value: Any) -> float:
+    if not re.fullmatch(r"\d{1,6}(\.\d+)? ?%", str(value)):
+        raise ValueError("expected a percentage, such as 20%")
+    return float(str(value).rstrip("%")) / 100
+
+
 def _identifier(value: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", value):
         raise ValueError("expected a lower-case letter, then lower-case letters, digits or underscores")
@@ -55,6 +62,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds)]
+Share = Annotated[float, BeforeValidator(_share)]
 Schedule = Annotated[str, AfterValidator(_schedule)]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 Timezone = Annotated[str, AfterValidator(_timezone)]

@@ -9,9 +9,11 @@ from typing import Any
 
 import structlog
 
+from cdc_engine.audits import verdicts
 from cdc_engine.changes import Column
 from cdc_engine.extracts import Chunk, Extract, Folder, Listed, StillWritten, Unreadable, plain
 from cdc_engine.files import doubts, identity, names, records
+from cdc_engine.files.audit import FailsAudit
 from cdc_engine.files.doubts import Doubtful
 from cdc_engine.files.incoming import Incoming, spool
 from cdc_engine.files.load import BeforeTheKey, Load, Loaded
@@ -98,6 +100,10 @@ class Inbox:
             if outdated := self._of_their_time(record, fault):
                 register.commit([replace(other, settings=table.settings) for other in outdated])
                 return self.take(file, accept=accept)
+            if isinstance(fault, FailsAudit):
+                with closing(self._warehouse.session()) as session, session.transaction():
+                    own, batch = verdicts.among([record.number]), ledger.latest_batch(session)
+                    verdicts.save(session, table.target, batch.id, fault.found, own)
             other_way = "" if isinstance(fault, Unreadable) else f", or run `cdc accept {file.name}`."
             remedy = fault.remedy + other_way + " Later files wait for it." * self._keeps_order
             record = replace(record, valid_from=record.dated, problem=fault.problem, remedy=remedy)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from cdc_engine.audits import verdicts
 from cdc_engine.changes import Op
 from cdc_engine.extracts import Extract, Unreadable
-from cdc_engine.files import differences, doubts, marks, screening
+from cdc_engine.files import audit, differences, doubts, marks, screening
 from cdc_engine.files.cuts import Unterminated
 from cdc_engine.files.incoming import LINE, Incoming
 from cdc_engine.files.records import FileRecord
@@ -73,6 +74,7 @@ class Load:
         else:
             applied = self._add_first(table, rows, at)
         is_complete = self._mark(table, rows, at)
+        self._audit(table, rows, at)
 
         session.run(f"""
             INSERT INTO _cdc.rejects
@@ -193,6 +195,18 @@ class Load:
                 file.doubt_if_unusual(is_full=options.mode == "full")
             if options.mode == "full" and self.extract.columns and not options.footer:
                 file.doubt_last_row(self.extract.columns[-1].name, self._state(table, at, "TRUE"))
+
+    def _audit(self, table: StagedTable, rows: str, at: int) -> None:
+        if wanted := self.table.options.audit:
+            earlier = [other for other in self.others if (other.valid_from or 0) < at]
+            record, restated = self.record, self._restated(at)
+            # A file that is merely read again has been judged.
+            if restated and restated.digest == record.digest:
+                record = replace(record, accepts_doubts=True)
+            found = audit.run(self.session, wanted, table, rows, record, earlier)
+            verdicts.save(self.session, table.target, self.batch.id, found, verdicts.among([record.number]))
+            if not record.accepts_doubts:
+                verdicts.warn(table.target, found)
 
     def _state(self, table: StagedTable, at: int, within: str) -> str:
         if table.schema.valid_time:

@@ -117,8 +117,11 @@ class Replicator:
 
     def accept(self, file: str) -> None:
         self._await_tables()
-        if not sum(_with_more_memory(watch.accept)(file) for watch in self._watches):
-            raise ConfigError(f"No file called {file} is held.", "`cdc rejects` lists those that are.")
+        model = file.removeprefix(f"{self._shared.project.star}.")
+        with self._transforming:
+            is_model = model in self._shared.project.models and self._transformer.accept(model)
+        if not (is_model or sum(_with_more_memory(watch.accept)(file) for watch in self._watches)):
+            raise ConfigError(f"No file or model called {file} is held.", "`cdc status` lists those that are.")
         self.rebuild()
 
     def verify(self, verify: Verify) -> None:

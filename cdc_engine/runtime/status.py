@@ -8,6 +8,7 @@ from cdc_engine.changes import Position
 from cdc_engine.config.project import Project
 from cdc_engine.errors import CdcError
 from cdc_engine.files.records import current_rejects
+from cdc_engine.runtime.failed_audits import failed_audits
 from cdc_engine.runtime.feeds import Feed, feeds_of, name_of
 from cdc_engine.runtime.rejects import doubted_files
 from cdc_engine.staging import ledger, tables
@@ -27,12 +28,16 @@ class Status(TypedDict):
     models: list[Entry]
     files: list[Entry]
     """Those that a person should look at."""
+    audits: list[Entry]
+    """Likewise."""
 
 
 def warehouse_status(session: Session | None, project: Project, *, running: bool) -> Status:
     if session is None:
         entries = [_source(feed, ledger.Checkpoint()) for feed in feeds_of(project, None)]
-        return Status(running=False, warehouse_id=None, batch_id=0, sources=entries, tables=[], models=[], files=[])
+        return Status(
+            running=False, warehouse_id=None, batch_id=0, sources=entries, tables=[], models=[], files=[], audits=[]
+        )
     with session.transaction(read_only=True):
         rejects = dict[str, int](session.rows(f"SELECT target, count(*) FROM {current_rejects()} GROUP BY target"))
         feeds = feeds_of(project, session)
@@ -48,6 +53,7 @@ def warehouse_status(session: Session | None, project: Project, *, running: bool
                 _model(session, project, known.get(name, records.Record(name)), rejects) for name in project.models
             ],
             files=doubted_files(session, project),
+            audits=failed_audits(session, project),
         )
 
 

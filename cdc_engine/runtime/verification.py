@@ -10,7 +10,7 @@ from cdc_engine.runtime.reading import Order
 from cdc_engine.staging.compare import Difference
 from cdc_engine.transform.records import Record
 
-Result = Literal["equal", "differs", "repaired", "refreshed", "failed", "waiting", "no file"]
+Result = Literal["equal", "differs", "repaired", "refreshed", "failed", "held", "waiting", "no file"]
 """A polled table is expected to lag, so it is `refreshed` if a poll would have found all that differs."""
 
 

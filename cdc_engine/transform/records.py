@@ -29,9 +29,11 @@ class Record:
     name: str
     batch_id: int = 0
     """The last batch that it has absorbed."""
-    state: Literal["current", "waiting", "failed"] = "waiting"
+    state: Literal["current", "waiting", "failed", "held"] = "waiting"
     cause: str = ""
     built: Built | None = None
+    audit: str = ""
+    """The settings that its totals in `_cdc.audits` were taken with."""
 
     @property
     def table(self) -> str | None:
@@ -55,6 +57,7 @@ def _row(record: Record) -> str:
     definition = {
         "state": record.state,
         "cause": record.cause,
+        "audit": record.audit,
         "built": record.built and asdict(record.built),
     }
     return f"({literal(record.name)}, {record.batch_id}, {literal(json.dumps(definition))})"
@@ -68,7 +71,9 @@ def _parse(name: str, batch_id: int, definition: dict[str, Any]) -> Record:
             for r in fact["references"]
         )
         built["fact"] = StoredFact(name, fact["table"], _columns(fact["columns"]), _columns(fact["key"]), references)
-    return Record(name, batch_id, definition["state"], definition["cause"], built and Built(**built))
+    return Record(
+        name, batch_id, definition["state"], definition["cause"], built and Built(**built), definition["audit"]
+    )
 
 
 def _columns(items: list[dict[str, str]]) -> tuple[Column, ...]:

@@ -1,17 +1,19 @@
 """One pass over all models, in dependency order, inside one transaction."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
+from cdc_engine.audits import verdicts
+from cdc_engine.audits.verdicts import Verdict
 from cdc_engine.changes import Column
 from cdc_engine.config.values import next_due
 from cdc_engine.errors import QueryError
 from cdc_engine.sql import micros, moment
 from cdc_engine.staging import ledger
-from cdc_engine.transform import records, refresh
+from cdc_engine.transform import audit, records, refresh
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.model import Model, StoredFact
 from cdc_engine.transform.compiler.parse import folded
@@ -37,6 +39,8 @@ class Orders:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     """Models not to be run, with the cause."""
+    held: dict[str, Sequence[Verdict]] = field(default_factory=dict)
+    """Those of the failed that only their audit stops."""
     untouchable: set[str] = field(default_factory=set)
     """Failed facts whose keys could not be kept up either."""
 
@@ -52,6 +56,7 @@ class Round:
     def run(self) -> None:
         for name in self.before.keys() - self.after.keys():
             refresh.drop(self.star, self.before[name])
+            self._drop_audits(self.before[name])
         early = [name for name in self.after if name in self._graph.early]
         for name in early:
             self._advance(name)
@@ -72,7 +77,10 @@ class Round:
                 return
             if record.built and record.built.fact and name not in self._orders.untouchable:
                 fact.rekey(self.star, record.built.fact)
-        if cause:
+        if cause and model and name in self._orders.held:
+            audit.note_held(self.star, model.target, self._orders.held[name])
+            self.after[name] = replace(record, state="held", cause=cause)
+        elif cause:
             self.after[name] = replace(record, state="failed", cause=cause)
         else:
             self.after[name] = replace(record, state="waiting", cause=f"waits for {', '.join(awaited)}")
@@ -100,7 +108,22 @@ class Round:
             model.name, partial(calendar.may_have_moved, star, model)
         ):
             calendar.cover(star, model, self._uses(model.name))
-        return Record(model.name, star.batch_id, "current", "", built)
+        return Record(model.name, star.batch_id, "current", "", built, self._audit(model, record))
+
+    def _audit(self, model: Model, record: Record) -> str:
+        wanted = model.spec.audit
+        settings = wanted.model_dump_json() if wanted else ""
+        if not wanted or (record.built and record.built.schema != model.schema):
+            self._drop_audits(record)
+        if wanted:
+            afresh = record.state != "current" or record.audit != settings
+            audit.Auditor(self.star, model, wanted).run(afresh=afresh)
+        return settings
+
+    def _drop_audits(self, record: Record) -> None:
+        if record.audit or record.state == "held":
+            schema = record.built.schema if record.built else self._graph.config.star
+            verdicts.save(self.star.session, f"{schema}.{record.name}", 0, (), "TRUE")
 
     def _describe(self, model: Model) -> Built:
         stored = StoredFact(model.name, model.table, model.columns, model.key, model.references)

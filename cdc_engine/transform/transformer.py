@@ -8,11 +8,14 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
+from cdc_engine.audits import verdicts
+from cdc_engine.audits.verdicts import Verdict
 from cdc_engine.errors import ConfigError, ModelError
 from cdc_engine.staging import ledger, tables
 from cdc_engine.staging.compare import Difference
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform import indexes, records, verify
+from cdc_engine.transform.audit import Held
 from cdc_engine.transform.compiler.binder import bind_models
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.model import Model
@@ -39,6 +42,7 @@ class _Failure(NamedTuple):
     cause: str
     batch_id: int
     retry_at: float
+    held: Sequence[Verdict] = ()
 
 
 class Transformer:
@@ -78,7 +82,9 @@ class Transformer:
             return {}
         started, orders = time.monotonic(), Orders(rebuild)
         round_ = self._despite_setbacks(orders, lambda: self._round(orders), retry_now=retry_now)
-        self._failures = {name: f for name, f in self._failures.items() if round_.after[name].state == "failed"}
+        self._failures = {
+            name: f for name, f in self._failures.items() if round_.after[name].state in ("failed", "held")
+        }
         if (
             self._indexed
             != (
@@ -92,6 +98,13 @@ class Transformer:
                 indexes.create(self._session, self._models[name])
         _report(round_, time.monotonic() - started)
         return round_.after
+
+    def accept(self, name: str) -> bool:
+        """Let a model go on despite the audits that hold it. False if none does."""
+        self._failures.pop(name, None)
+        with self._session.transaction():
+            self._session.take_turn("models")
+            return bool(verdicts.accept(self._session, f"{self._graph.config.star}.{name}"))
 
     def verify(self) -> dict[str, Difference]:
         """How each current model differs from a rebuild, which is then rolled back."""
@@ -125,9 +138,13 @@ class Transformer:
                         if not retry_now and (failure.batch_id == batch_id or started < failure.retry_at)
                     }
                     orders.failed |= resting | {name: _cause(fault) for name, fault in self._faults.items()}
+                    orders.held |= {name: held for name in resting if (held := self._failures[name].held)}
                     return work()
             except Setback as setback:
                 self._set_back(setback, orders, batch_id, started)
+            except Held as held:
+                orders.held[held.name] = held.failed
+                self._fail(held.name, verdicts.summary(held.failed), orders, batch_id, started)
 
     def _round(self, orders: Orders) -> Round:
         star = Star(self._session, self._models, ledger.latest_batch(self._session).id, self._graph.config.timezone)
@@ -160,9 +177,13 @@ class Transformer:
         elif attempt < Attempt.last_for(self._models[name]):
             orders.attempts[name] = Attempt(attempt + 1)
         else:
-            now = time.monotonic()
-            orders.failed[name] = cause
-            self._failures[name] = _Failure(cause, batch_id, now + max(RETRY_PAUSE, 10 * (now - started)))
+            self._fail(name, cause, orders, batch_id, started)
+
+    def _fail(self, name: str, cause: str, orders: Orders, batch_id: int, started: float) -> None:
+        now = time.monotonic()
+        orders.failed[name] = cause
+        retry_at = now + max(RETRY_PAUSE, 10 * (now - started))
+        self._failures[name] = _Failure(cause, batch_id, retry_at, orders.held.get(name, ()))
 
 
 def raise_failures(known: Mapping[str, Record], rebuilt: Collection[str] = ()) -> None:
@@ -170,6 +191,11 @@ def raise_failures(known: Mapping[str, Record], rebuilt: Collection[str] = ()) -
         raise ModelError(
             "\n".join(failed),
             "Correct the model or the source's data, and it catches up. Capture and the other models went on.",
+        )
+    for record in (record for record in known.values() if record.state == "held"):
+        raise ModelError(
+            f"Model {record.name} is held: {record.cause}.",
+            f"Correct the source's data, or run `cdc accept {record.name}`. Capture and the other models went on.",
         )
     for record in (known[name] for name in rebuilt if known[name].state == "waiting"):
         raise ModelError(f"Model {record.name} was not rebuilt: it {record.cause}.", "Run `cdc run --once` first.")
@@ -185,11 +211,11 @@ def _report(round_: Round, seconds: float) -> None:
         log.info("model dropped, as the project no longer has it", model=name)
     for name, record in after.items():
         earlier = before.get(name, Record(name))
-        if record.state == "failed" and earlier.cause != record.cause:
-            log.error("model failed", model=name, cause=record.cause)
+        if record.state in ("failed", "held") and earlier.cause != record.cause:
+            log.error(f"model {record.state}", model=name, cause=record.cause)
         elif record.built and record.built != earlier.built and not record.built.computed_at:
             log.info("model built", model=name, plan=record.built.plan)
-        elif record.state == "current" and earlier.state == "failed":
+        elif record.state == "current" and earlier.state in ("failed", "held"):
             log.info("model caught up", model=name)
     if changed := sorted({*star.deltas, *star.replaced}):
         log.debug("models updated", models=changed, batch=star.batch_id, seconds=round(seconds, 3))

@@ -22,6 +22,10 @@ _TABLES = {
     "rejects": "batch_id BIGINT, target VARCHAR, reason VARCHAR, origin VARCHAR, raw VARCHAR",
     "files": "target VARCHAR, number BIGINT, name VARCHAR, state VARCHAR, valid_from TIMESTAMPTZ, batch_id BIGINT, "
     "digest VARCHAR, problem VARCHAR, details VARCHAR",
+    "audits": "batch_id BIGINT, target VARCHAR, period VARCHAR, measure VARCHAR, value DECIMAL(38,6), "
+    "expected DOUBLE, change DOUBLE, allowed DOUBLE, result VARCHAR, number BIGINT",
+    "pruned": "target VARCHAR, cutoff TIMESTAMPTZ, valid_to TIMESTAMPTZ, batch_id BIGINT",
+    "forgotten": "target VARCHAR, kind VARCHAR, value VARCHAR",
     "readers": "role VARCHAR",
     "gaps": "batch_id BIGINT, target VARCHAR, gap_from TIMESTAMPTZ, gap_to TIMESTAMPTZ, reason VARCHAR",
 }
@@ -29,6 +33,7 @@ _INDEXES = (
     ("batches", Column("batch_id", "BIGINT")),
     ("batches", Column("recorded_at", "TIMESTAMPTZ")),
     ("rejects", Column("target", "VARCHAR")),
+    ("audits", Column("target", "VARCHAR")),
 )
 
 

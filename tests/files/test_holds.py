@@ -111,7 +111,7 @@ def test_what_is_accepted_is_the_content_that_was_held(landing):
     landing.put(2, csv())
     with pytest.raises(SourceError, match="has changed since it was held"):
         pipeline.accept(SECOND)
-    with pytest.raises(ConfigError, match="No file called"):
+    with pytest.raises(ConfigError, match="No file or model called"):
         pipeline.accept("t_20240101.csv")
     landing.put(2, numbered(5))
     pipeline.accept(SECOND)

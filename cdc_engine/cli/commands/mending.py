@@ -52,12 +52,14 @@ def rebuild(
     stoppable(config, env, verbose).rebuild(models or ())
 
 
-@commands.command(epilog=examples("cdc accept products_2024-05-01.csv"))
+@commands.command(epilog=examples("cdc accept products_2024-05-01.csv", "cdc accept fact_sales"))
 def accept(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Its name, as `cdc rejects` shows it, or its path.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE_OR_MODEL", help="Its name, as `cdc status` shows it, or its path.")
+    ],
     config: Config = DEFAULT,
     env: Env = None,
     verbose: Verbose = False,
 ) -> None:
-    """Load a held file as it is, and update the models."""
+    """Load a held file as it is, or release a model that its audit holds."""
     stoppable(config, env, verbose).accept(file)

@@ -69,7 +69,7 @@ class Mending(Base):
         self._run(lambda replicator: replicator.rebuild_alone(names), None)
 
     def accept(self, file: str | os.PathLike[str]) -> None:
-        """Load a held file as it is, and update the models."""
+        """Load a held file as it is, or release a model that its audit holds. Then update the models."""
         with suppress(OSError):
             self._ask_owner({"command": "accept", "file": os.fspath(file)})
             return
