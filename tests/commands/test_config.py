@@ -89,3 +89,41 @@ def test_a_fault_is_named_with_its_line_and_without_secrets(load, text, message)
     with pytest.raises(ConfigError, match=message) as refusal:
         load(text)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_an_overlay_merges_maps_replaces_lists_and_removes_nulls(tmp_path):
+    base = BASE.replace("[t]", "{t: {exclude: [a, b], key: id}, u: , v: }") + "timezone: ${CDC_TEST_UNSET}\nschema: s"
+    (tmp_path / "cdc.yaml").write_text(base)
+    overlay = "timezone: Asia/Tokyo\nschema: null\nsources: {shop: {tables: {t: {exclude: [c]}, u: null, w: }}}"
+    (tmp_path / "cdc.prod.yaml").write_text(overlay)
+    project = load_project(tmp_path, "prod")
+    tables = project.sources["shop"].tables
+    assert (list(tables), tables["t"].exclude, tables["t"].key) == (["t", "v", "w"], ("c",), ("id",))
+    assert (project.timezone, project.star, project.object_name("shop")) == ("Asia/Tokyo", "star", "cdc_acme_prod_shop")
+
+
+@pytest.mark.parametrize(
+    ("env", "overlay", "message"),
+    [
+        ("prod", "\nbatch: {max_row: 5}", r"cdc.prod.yaml, line 2: batch.max_row: unknown key"),
+        ("prod", "name: null", r"name: the key is required"),
+        ("prod", "- a", r"cdc.prod.yaml, line 1: expected a map"),
+        ("prod", "name: " + "a" * 50, "over 63 characters"),
+        ("prud", "", r"(?s)There is no .*cdc.prud.yaml.*Did you mean `prod`"),
+        ("../x", "", "cannot be the name of an environment"),
+    ],
+)
+def test_a_fault_in_an_overlay_is_named(tmp_path, env, overlay, message):
+    (tmp_path / "cdc.yaml").write_text(BASE)
+    (tmp_path / "cdc.prod.yaml").write_text(overlay)
+    with pytest.raises(ConfigError, match=message):
+        load_project(tmp_path, env)
+
+
+def test_variables_come_from_the_environment_and_then_from_the_file_of_secrets(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("CDC_TEST_A", "outer")
+    (tmp_path / ".env").write_text("CDC_TEST_A=inner\nexport CDC_TEST_B='p#${w}'\n")
+    assert list(load(BASE.replace("[t]", '["${CDC_TEST_A}", "${CDC_TEST_B}"]')).sources["shop"].tables) == [
+        "outer",
+        "p#${w}",
+    ]
