@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -21,6 +21,8 @@ from cdc_engine.subsets import Buckets, Subset
 
 CHUNK_ROWS = 122_880
 """Chunks of a full read are stored fastest at exactly this size, a row group. Other sizes get rewritten."""
+MANY_ROWS = 1_000_000
+"""From here on, a table is too large to compare in full every minute."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,20 @@ class Finding(NamedTuple):
     """SQL with which the source's administrator can mend it."""
     is_error: bool = True
     """Otherwise it is worth knowing, and stops nothing."""
+    table: str | None = None
+    """The staged name of the one table that it stands in the way of. None if it concerns the whole source."""
+
+    @property
+    def advice(self) -> str:
+        script = "".join(f" {statement};" for statement in self.statements)
+        return f"{self.remedy} The SQL for that:{script}" if script else self.remedy
 
 
 def raise_first(findings: Iterable[Finding], kind: type[CdcError] = SourceError) -> None:
     """Problems are found as values, so that `check` can list them all where any other call raises the first."""
-    for problem, remedy, statements, is_error in findings:
-        if is_error:
-            script = "".join(f" {statement};" for statement in statements)
-            raise kind(problem, f"{remedy} The SQL for that:{script}" if script else remedy)
+    for finding in findings:
+        if finding.is_error:
+            raise kind(finding.problem, finding.advice)
 
 
 class Anchor(Enum):
@@ -183,3 +191,44 @@ class Connector(Protocol):
         """Make a call that is waiting on the source fail. Safe from any thread."""
 
     def close(self) -> None: ...
+
+
+class Reference(NamedTuple):
+    """A foreign key, with both lists of columns in one order."""
+
+    columns: tuple[str, ...]
+    schema: str
+    table: str
+    parent_columns: tuple[str, ...]
+    is_enforced: bool = True
+
+
+class Outline(NamedTuple):
+    """What a proposal needs to know of a table, and capture does not."""
+
+    schema: str
+    name: str
+    visible: bool
+    """Whether its name alone finds it."""
+    required: Sequence[str] = ()
+    """The columns that are never NULL."""
+    unique: Sequence[tuple[str, ...]] = ()
+    """Keys that hold for all rows. They may allow NULL."""
+    indexed: Sequence[str] = ()
+    """The columns that an index begins with."""
+    references: Sequence[Reference] = ()
+    rows: int = 0
+    """An estimate, which need not go beyond `MANY_ROWS`."""
+    fault: str | None = None
+    """Why it cannot be read, where `check` would not tell."""
+
+
+@runtime_checkable
+class Outlining(Protocol):
+    """What a connector adds to serve `cdc init`."""
+
+    has_log: bool
+    """Whether its kind of database can be captured from a log."""
+
+    def outline(self) -> list[Outline]:
+        """The requested tables, or without requests those that the url stands for. Changes nothing."""

@@ -32,6 +32,12 @@ class Ambiguous(Unreadable):
     """A value has two readings, and nothing says which is meant."""
 
 
+class SeveralSheets(Unreadable):
+    """Any of a workbook's sheets may hold the table."""
+
+    sheets: tuple[str, ...] = ()
+
+
 class StillWritten(Exception):
     """The file changed, or went, while it was being read."""
 

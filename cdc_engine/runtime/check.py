@@ -39,6 +39,8 @@ def check(project: Project, status: Status, staged: Sequence[StagedTable]) -> Re
     findings, tables = dict[str, list[Finding]](), list[StagedTable]()
     for source in status["sources"]:
         own, found = _source(project, source, status["warehouse_id"] or "")
+        # What stands in the way of several tables is told once.
+        own = [finding._replace(table=None) for finding in own]
         findings[source["source"]] = list(dict.fromkeys([*findings.get(source["source"], ()), *own]))
         tables += found
 

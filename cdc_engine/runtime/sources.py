@@ -1,6 +1,7 @@
 """Finds the connector for a source, and puts the table options around it."""
 
 import re
+from dataclasses import replace
 from importlib.metadata import entry_points
 
 from cdc_engine.config.project import Project
@@ -14,8 +15,21 @@ _ANY_OTHER = "sqlalchemy"
 
 
 def connect(project: Project, source: str, owner: str, *, by_trigger: bool = False) -> Connector:
-    config = project.sources[source]
-    url = config.url.get_secret_value().strip()
+    config, batch = project.sources[source], project.batch
+    tables = tuple(
+        TableRequest(options.origin or name, options.capture, name if options.origin else None, options.used_cursor)
+        for name, options in ((name, config.tables[name]) for name in config.by_precedence)
+    )
+    url, made = config.url.get_secret_value(), project.object_name(source)
+    spec = SourceSpec(
+        source, url, tables, made, owner, batch.max_rows, batch.max_wait, config.publication, project.folder
+    )
+    # Even without options today, a table may have been staged with some.
+    return ShapedConnector(connector_for(spec, by_trigger=by_trigger), Options(project, source))
+
+
+def connector_for(spec: SourceSpec, *, by_trigger: bool = False) -> Connector:
+    source, url = spec.name, spec.url.strip()
     if not (scheme := re.match(r"([a-z][a-z0-9+_]*)://", url)):
         raise ConfigError(
             f"The url of source {source} {'does not begin with a known scheme' if url else 'is empty'}.",
@@ -30,25 +44,18 @@ def connect(project: Project, source: str, owner: str, *, by_trigger: bool = Fal
             f"Source {source} cannot be captured by triggers, which exist for PostgreSQL, MySQL and MariaDB.",
             "Use `capture: timestamp`, `window` or `compare`.",
         )
-    tables = tuple(
-        TableRequest(options.origin or name, options.capture, name if options.origin else None, options.used_cursor)
-        for name, options in ((name, config.tables[name]) for name in config.by_precedence)
-    )
-    url, batch = url.replace(scheme[1], kind, 1) if kind == database else url, project.batch
-    made = project.object_name(source)
-    spec = SourceSpec(
-        source, url, tables, made, owner, batch.max_rows, batch.max_wait, config.publication, project.folder
-    )
-    connector: Connector = available[kind].load()(spec)
-    # Even without options today, a table may have been staged with some.
-    return ShapedConnector(connector, Options(project, source))
+    url = url.replace(scheme[1], kind, 1) if kind == database else url
+    connector: Connector = available[kind].load()(replace(spec, url=url))
+    return connector
 
 
 def open_folder(project: Project, source: str) -> Folder:
     config = project.sources[source]
     path = config.path.get_secret_value().strip() if config.path else ""
     connection = {name: value.get_secret_value() for name, value in config.connection.items()}
-    folder: Folder = entry_points(group="cdc_engine.folders")["files"].load()(
-        FolderSpec(source, path, connection, project.folder)
-    )
+    return folder_for(FolderSpec(source, path, connection, project.folder))
+
+
+def folder_for(spec: FolderSpec) -> Folder:
+    folder: Folder = entry_points(group="cdc_engine.folders")["files"].load()(spec)
     return folder

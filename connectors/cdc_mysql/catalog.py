@@ -80,10 +80,10 @@ class Survey:
 
     def _define(self, table: Table) -> Definition | None:
         if table.is_plain:
-            return self._definition(self._folded(table), "")
+            return self._definition(self._folded(table), self.chosen[table].name or table.name, "")
         return self._definitions.of_view(Name(table.schema, table.name))
 
-    def _definition(self, name: Name, purpose: str) -> Definition | None:
+    def _definition(self, name: Name, needed_by: str, purpose: str) -> Definition | None:
         if name not in self._found:
             try:
                 self._found[name] = self._definitions.of(name)
@@ -92,7 +92,7 @@ class Survey:
                     raise
                 self._found[name] = None
                 problem = f"The user of source {self._source} may not read all of {'.'.join(name)}{purpose}."
-                self.findings.append(grant(self._log, problem, "SELECT", quoted(*name)))
+                self.findings.append(grant(self._log, problem, "SELECT", quoted(*name))._replace(table=needed_by))
         return self._found[name]
 
     def _obstacle(self, table: Table) -> tuple[str, str] | None:
@@ -123,7 +123,7 @@ class Survey:
             reason, fix = obstacle
             if request.capture or not table.is_plain:
                 problem = f"{target} {reason}, so the log cannot carry it."
-                self.findings.append(Finding(problem, f"Use `capture: compare`, or {fix}."))
+                self.findings.append(Finding(problem, f"Use `capture: compare`, or {fix}.", table=name))
             else:
                 notes.append(Finding(f"{target} {reason}, so it is captured by comparison.", f"For the log, {fix}."))
 
@@ -136,7 +136,7 @@ class Survey:
             problem = f"{target}: the virtual column {virtual.name} is left out, because the log may not carry it."
             notes.append(Finding(problem, "Compute it in a model, if it is needed."))
         is_logged = folded in self._logged
-        links = self._ancestry(folded, target) if is_logged else []
+        links = self._ancestry(folded, name) if is_logged else []
         own = definition.links if is_logged else []
         notes += self._uncaptured(target, links, len(own))
         self.notes += [note._replace(is_error=False) for note in notes]
@@ -168,10 +168,10 @@ class Survey:
             ),
         )
 
-    def _ancestry(self, name: Name, target: str) -> list[Link]:
+    def _ancestry(self, name: Name, staged: str) -> list[Link]:
         links, names = list[Link](), [name]
         for each in names:
-            definition = self._definition(each, f", whose changes can cascade into {target}")
+            definition = self._definition(each, staged, f", whose changes can cascade into {self._source}.{staged}")
             for link in definition.links if definition else ():
                 links.append(link)
                 names += [link.parent] * (link.parent not in names)

@@ -66,7 +66,8 @@ def table_rights(log: Log, tables: Sequence[TableSchema]) -> Iterator[Finding]:
     for table in tables:
         name = quoted_table(table)
         if not may_read(log, name):
-            yield grant(log, f"The user of source {log.server.source} may not read {table.name}.", "SELECT", name)
+            problem = f"The user of source {log.server.source} may not read {table.name}."
+            yield grant(log, problem, "SELECT", name)._replace(table=table.name)
 
 
 def may_read(log: Log, table: str) -> bool:

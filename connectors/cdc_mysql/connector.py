@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from cdc_engine.changes import ChangeBatch, Position, TableSchema
-from cdc_engine.connector import Anchor, Finding, SourceSpec, raise_first
+from cdc_engine.connector import Anchor, Finding, Outline, SourceSpec, raise_first
 from cdc_engine.errors import ConfigError, SourceError, TransientError
 from cdc_engine.selection import unindexed
 from cdc_mysql import checks, instant, origin, polling
@@ -15,12 +15,15 @@ from cdc_mysql.catalog import Survey
 from cdc_mysql.definitions import Definitions
 from cdc_mysql.log import Log
 from cdc_mysql.origin import Origin
+from cdc_mysql.outlines import outlines
 from cdc_mysql.server import Server
 from cdc_mysql.snapshot import MySQLSnapshot, allow_unlocking, altered
 from cdc_mysql.stream import MySQLStream
 
 
 class MySQLConnector:
+    has_log = True
+
     def __init__(self, spec: SourceSpec) -> None:
         if spec.publication:
             raise ConfigError(f"Source {spec.name} has a `publication`, which only PostgreSQL uses.", "Remove it.")
@@ -51,6 +54,10 @@ class MySQLConnector:
             if (logged := _logged(survey.tables)) or wants_log:
                 findings += self._check_log(logged, position)
             return findings, survey.tables
+
+    def outline(self) -> list[Outline]:
+        with self._server.errors():
+            return outlines(self._log, self._definitions, self._spec)
 
     def resume(self, position: Position) -> Position | None:
         with self._server.errors():

@@ -93,7 +93,8 @@ class Definitions:
     def _parse(self, name: Name, text: str) -> Definition:
         engine, leading = re.search(r"^\).*? ENGINE=(\w+)", text, re.MULTILINE), _LEADING.search(text)
         first = _unquoted(leading[1])[0] if leading and leading[2] != "(" else None
-        return Definition(self._attributes(name), engine[1] if engine else "", first, list(self._links(name, text)))
+        links = [link for link in foreign_keys(self._log, name, text) if link.on_delete or link.on_update]
+        return Definition(self._attributes(name), engine[1] if engine else "", first, links)
 
     def _attributes(self, name: Name) -> list[Attribute]:
         return [
@@ -103,13 +104,13 @@ class Definitions:
             )
         ]
 
-    def _links(self, child: Name, text: str) -> Iterator[Link]:
-        fold = self._log.fold
-        for columns, parent, parent_columns, *rules in _FOREIGN_KEY.findall(text):
-            actions = [cast(Action, rule.lower()) if rule in ("CASCADE", "SET NULL") else None for rule in rules]
-            if any(actions):
-                name = Name(*map(fold, [child.database, *_unquoted(parent)][-2:]))
-                yield Link(Name(*map(fold, child)), _unquoted(columns), name, _unquoted(parent_columns), *actions)
+
+def foreign_keys(log: Log, child: Name, definition: str) -> Iterator[Link]:
+    """All that a SHOW CREATE TABLE has, with folded names."""
+    for columns, parent, parent_columns, *rules in _FOREIGN_KEY.findall(definition):
+        actions = [cast(Action, rule.lower()) if rule in ("CASCADE", "SET NULL") else None for rule in rules]
+        name = Name(*map(log.fold, [child.database, *_unquoted(parent)][-2:]))
+        yield Link(Name(*map(log.fold, child)), _unquoted(columns), name, _unquoted(parent_columns), *actions)
 
 
 def _unquoted(names: str) -> tuple[str, ...]:

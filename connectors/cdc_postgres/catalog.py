@@ -75,11 +75,13 @@ class Survey:
         attributes = [each for each in self._attributes[table.oid] if each not in unsent]
         if not attributes or any(each.name in key for each in unsent):
             problem = "has a generated column in its key" if attributes else "has no columns"
-            self.findings.append(Finding(f"{target} {problem}, so it cannot be captured.", "Leave it out of `tables`."))
+            problem = f"{target} {problem}, so it cannot be captured."
+            self.findings.append(Finding(problem, "Leave it out of `tables`.", table=name))
             return
         if table.kind in _KINDS and request.capture not in POLLED:
             problem = f"{target} is {_KINDS[table.kind]}, which {request.capture or 'log'} capture cannot follow."
-            self.findings.append(Finding(problem, "Leave it out of `tables`, or list it with `capture: compare`."))
+            remedy = "Leave it out of `tables`, or list it with `capture: compare`."
+            self.findings.append(Finding(problem, remedy, table=name))
             return
 
         notices = [
@@ -90,7 +92,7 @@ class Survey:
             if request.capture:
                 problem = f"{target} {reason}, so the log cannot carry it."
                 remedy = f"Use `capture: compare`, or first {fix}."
-                self.findings.append(Finding(problem, remedy, (statement,) if statement else ()))
+                self.findings.append(Finding(problem, remedy, (statement,) if statement else (), table=name))
             else:
                 notices.append(f"{target} {reason}, so it is captured by comparison; for the log, {fix}")
                 break

@@ -1,6 +1,7 @@
 """What the server and the role must allow, and what is worth knowing before capture is left alone."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from psycopg import sql
@@ -73,19 +74,18 @@ class Checks:
         if survey.logged and not (publication.is_given or publication.oid or may_create):
             grant = f"GRANT CREATE ON DATABASE {_quote(database)} TO {role}"
             yield self._lack("may not create a publication", f"Grant it CREATE on the database. {instead}", grant)
-        for table in survey.chosen:
+        for table, request in survey.chosen.items():
+            lack = partial(self._lack, table=request.name or table.name)
             name = f"{table.schema}.{table.name}"
             may_use, may_select, is_filtered, owns, owner, owner_is_superuser = self._row(_RIGHTS, table.oid)
             if not may_use:
                 grant = f"GRANT USAGE ON SCHEMA {_quote(table.schema)} TO {role}"
-                yield self._lack(f"may not use the schema {table.schema}", "Grant it USAGE.", grant)
+                yield lack(f"may not use the schema {table.schema}", "Grant it USAGE.", grant)
             if not may_select:
-                yield self._lack(
-                    f"may not read {name}", "Grant it SELECT.", f"GRANT SELECT ON {table.quoted} TO {role}"
-                )
+                yield lack(f"may not read {name}", "Grant it SELECT.", f"GRANT SELECT ON {table.quoted} TO {role}")
             if is_filtered:
                 remedy = "Exempt it, since hidden rows would look like deletes."
-                yield self._lack(f"is under row-level security on {name}", remedy, f"ALTER ROLE {role} BYPASSRLS")
+                yield lack(f"is under row-level security on {name}", remedy, f"ALTER ROLE {role} BYPASSRLS")
             if table in survey.logged and not (owns or publication.is_given or publication.covers(table)):
                 # Taking the table would lock an ordinary owner out, while joining a superuser is unsafe.
                 how, statement = (
@@ -93,7 +93,7 @@ class Checks:
                     if owner_is_superuser
                     else (f"Make it a member of {owner}.", f"GRANT {_quote(owner)} TO {role}")
                 )
-                yield self._lack(f"does not own {name}, so it cannot publish it", f"{how} {instead}", statement)
+                yield lack(f"does not own {name}, so it cannot publish it", f"{how} {instead}", statement)
 
     def retention(self, slot: SlotState | None) -> Iterator[Finding]:
         limit, held = self._row(
@@ -129,8 +129,8 @@ class Checks:
                 is_error=limit < others + least,
             )
 
-    def _lack(self, problem: str, remedy: str, statement: str) -> Finding:
-        return Finding(f"The role {self._role} of source {self._source} {problem}.", remedy, (statement,))
+    def _lack(self, problem: str, remedy: str, statement: str, table: str | None = None) -> Finding:
+        return Finding(f"The role {self._role} of source {self._source} {problem}.", remedy, (statement,), table=table)
 
     @property
     def _role(self) -> str:

@@ -8,12 +8,13 @@ from uuid import uuid4
 from psycopg import errors, sql
 
 from cdc_engine.changes import NUMBER, Position, TableSchema
-from cdc_engine.connector import Anchor, Finding, SourceSpec, raise_first
+from cdc_engine.connector import Anchor, Finding, Outline, SourceSpec, raise_first
 from cdc_engine.selection import unindexed
 from cdc_postgres import catalog
 from cdc_postgres.checks import Checks
 from cdc_postgres.lsn import format_lsn, parse_lsn
 from cdc_postgres.origin import Origin, divergence
+from cdc_postgres.outlines import outlines
 from cdc_postgres.pgoutput import Decoder
 from cdc_postgres.publication import Publication
 from cdc_postgres.server import Connection, Server
@@ -37,6 +38,8 @@ _INDEXED = """
 
 
 class PostgresConnector:
+    has_log = True
+
     def __init__(self, spec: SourceSpec) -> None:
         self._spec = spec
         self._server = Server(spec.name, spec.url)
@@ -67,6 +70,10 @@ class PostgresConnector:
                 if not self._checks.is_standby():
                     findings += self._check_log(position)
             return list(dict.fromkeys(findings)), survey.tables
+
+    def outline(self) -> list[Outline]:
+        with self._server.errors(), self._one_instant():
+            return outlines(self._connection, self._spec)
 
     def resume(self, position: Position) -> Position | None:
         with self._server.errors():

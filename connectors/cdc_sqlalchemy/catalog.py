@@ -24,7 +24,7 @@ class Survey:
 
     def __init__(self, database: Database, connection: sa.Connection, spec: SourceSpec) -> None:
         self._database, self._inspector, self._source = database, sa.inspect(connection), spec.name
-        selection = Selection(spec, list(_names(self._inspector, spec)))
+        selection = Selection(spec, list(names(self._inspector, spec)))
         self._chosen, self.missing, self.refused = selection.chosen, selection.missing, selection.misnamed
         self.unreadable: list[Finding] = []
         self._found: list[tuple[TableSchema, Relation]] = []
@@ -66,17 +66,19 @@ class Survey:
                     key_is_declared=bool(relation.key) and not relation.key_is_sure,
                 )
                 if not table.columns:
-                    self.unreadable.append(Finding(f"{target} has no columns.", "Leave it out of `tables`."))
+                    self.unreadable.append(
+                        Finding(f"{target} has no columns.", "Leave it out of `tables`.", table=staged)
+                    )
                     return
                 self._found.append((table, relation))
         except TransientError:
             raise
         except SourceError as error:
             problem = f"{target} cannot be described. {error.problem}"
-            self.unreadable.append(Finding(problem, "Mend it, or leave it out of `tables`."))
+            self.unreadable.append(Finding(problem, "Mend it, or leave it out of `tables`.", table=staged))
 
 
-def _names(inspector: sa.Inspector, spec: SourceSpec) -> Iterator[Name]:
+def names(inspector: sa.Inspector, spec: SourceSpec) -> Iterator[Name]:
     """Those of the default schema, and of any other that `tables` may mean."""
     default = inspector.default_schema_name or ""
     prefixes = [each.pattern.rpartition(".")[0].replace("[", "[[]") for each in spec.tables if "." in each.pattern]

@@ -5,16 +5,19 @@ from contextlib import closing, contextmanager
 from typing import Any, NoReturn
 
 from cdc_engine.changes import Position, TableSchema
-from cdc_engine.connector import Anchor, Finding, SourceSpec, raise_first
+from cdc_engine.connector import Anchor, Finding, Outline, SourceSpec, raise_first
 from cdc_engine.errors import ConfigError
 from cdc_sqlalchemy import urls
 from cdc_sqlalchemy.catalog import Survey
 from cdc_sqlalchemy.database import Database
+from cdc_sqlalchemy.outlines import outlines
 from cdc_sqlalchemy.snapshot import SQLAlchemySnapshot
 from cdc_sqlalchemy.sqlite.database import SQLiteDatabase
 
 
 class SQLAlchemyConnector:
+    has_log = False
+
     def __init__(self, spec: SourceSpec) -> None:
         self._spec, url = spec, urls.parse(spec.name, spec.url)
         self._database = (
@@ -36,6 +39,10 @@ class SQLAlchemyConnector:
             survey = Survey(self._database, connection, self._spec)
             findings = [*survey.missing, *survey.refused, *survey.unreadable, *survey.notes()]
         return [*findings, *self._database.notes()], survey.tables
+
+    def outline(self) -> list[Outline]:
+        with self._database.connect() as connection:
+            return outlines(self._database, connection, self._spec)
 
     def resume(self, position: Position) -> None:
         """A position can only be that of another kind of database, to which the url led before."""

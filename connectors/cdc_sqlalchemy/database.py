@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import exc
 
-from cdc_engine.connector import Finding
+from cdc_engine.connector import Finding, Outline, Reference
 from cdc_engine.errors import CdcError, SourceError, TransientError
 from cdc_engine.subsets import Among, Since, Subset
 from cdc_sqlalchemy import urls
@@ -91,6 +91,32 @@ class Database:
         key = inspector.get_pk_constraint(name.name, schema)["constrained_columns"] if name.is_plain else []
         # Many an analytic database lets a key be declared, and does not enforce it.
         return Relation(name, fields, tuple(map(str, key)), key_is_sure=False)
+
+    def outline(self, inspector: sa.Inspector, name: Name) -> Outline:
+        place, indexes, unique = (name.name, None if name.visible else name.schema), [], []
+        with suppress(NotImplementedError):
+            indexes = inspector.get_indexes(*place)
+            # A dialect's options may confine an index to some rows.
+            whole = (each for each in indexes if not any("where" in key for key in each.get("dialect_options", {})))
+            unique += [each["column_names"] for each in whole if each["unique"]]
+            unique += [list(each["column_names"]) for each in inspector.get_unique_constraints(*place)]
+        references = [
+            Reference(
+                tuple(each["constrained_columns"]),
+                each["referred_schema"] or inspector.default_schema_name or "",
+                each["referred_table"],
+                tuple(each["referred_columns"]),
+                is_enforced=False,
+            )
+            for each in inspector.get_foreign_keys(*place)
+        ]
+        return Outline(
+            *(name.schema, name.name, name.visible),
+            required=[each["name"] for each in inspector.get_columns(*place) if not each["nullable"]],
+            unique=[tuple(map(str, names)) for names in unique if all(names)],
+            indexed=[first for each in indexes for first in each["column_names"][:1] if first],
+            references=references,
+        )
 
     def is_indexed(self, inspector: sa.Inspector, relation: Relation, column: str) -> bool:
         place = relation.name.name, None if relation.name.visible else relation.name.schema

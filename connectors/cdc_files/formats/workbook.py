@@ -12,7 +12,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
-from cdc_engine.extracts import Ending, Layout, Unreadable
+from cdc_engine.extracts import Ending, Layout, SeveralSheets, Unreadable
 from cdc_files.content import DAMAGE, Content
 from cdc_files.formats import headers
 from cdc_files.formats.blocks import BLOCK_CELLS, Block, Malformed, Number, block_of
@@ -96,7 +96,9 @@ class WorkbookReader:
         highest = max(score for score, _ in fits.values())
         best = [name for name, (score, _) in fits.items() if score == highest]
         if best[1:] and any(highest):
-            raise Unreadable(f"the table may be in any of the sheets {', '.join(best)}", "Name one in `sheet`.")
+            doubt = SeveralSheets(f"the table may be in any of the sheets {', '.join(best)}", "Name one in `sheet`.")
+            doubt.sheets = tuple(best)
+            raise doubt
         return fits[best[0]][1]
 
 

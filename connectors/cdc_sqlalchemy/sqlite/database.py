@@ -10,12 +10,12 @@ from urllib.parse import unquote, urlsplit
 
 import sqlalchemy as sa
 
-from cdc_engine.connector import Finding
+from cdc_engine.connector import Finding, Outline
 from cdc_engine.errors import CdcError, ConfigError, SourceError, TransientError
 from cdc_engine.subsets import Among, Since, Subset
 from cdc_sqlalchemy.database import Condition, Database
 from cdc_sqlalchemy.relations import Name, Relation
-from cdc_sqlalchemy.sqlite import columns, copying, cursors
+from cdc_sqlalchemy.sqlite import columns, constraints, copying, cursors
 
 LOCK_WAIT = 2.0
 """Seconds. The wait cannot be interrupted, so the rest is left to the engine's retries."""
@@ -59,6 +59,9 @@ class SQLiteDatabase(Database):
 
     def reflect(self, inspector: sa.Inspector, name: Name) -> Relation:
         return columns.reflect(cast(sa.Connection, inspector.bind), name)
+
+    def outline(self, inspector: sa.Inspector, name: Name) -> Outline:
+        return constraints.outline(cast(sa.Connection, inspector.bind), name)
 
     def is_indexed(self, inspector: sa.Inspector, relation: Relation, column: str) -> bool:
         return columns.is_indexed(cast(sa.Connection, inspector.bind), relation, column)
