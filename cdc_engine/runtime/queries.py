@@ -1,13 +1,16 @@
 """Users' queries, over the present or the past."""
 
 import re
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
 from sqlglot import exp
 
 from cdc_engine.config.project import Project
+from cdc_engine.config.values import Duration
 from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.sql import DIALECT, micros
 from cdc_engine.staging import past, tables
@@ -17,10 +20,11 @@ from cdc_engine.transform.compiler.division import only_integer_division, trunca
 from cdc_engine.transform.compiler.parse import named_tables, parse_select, render, replace_table
 from cdc_engine.warehouse.adapter import Session
 
+_DURATION: TypeAdapter[float] = TypeAdapter(Duration)
+
 
 def run_query(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
-    if re.search("[\ud800-\udfff]", text):
-        raise QueryError("The query is not valid UTF-8 text.", "Check the encoding of the terminal or the file.")
+    refuse_broken_text(text)
     try:
         return _run(session, project, text, as_of, known_at)
     except QueryError as error:
@@ -28,6 +32,11 @@ def run_query(session: Session, project: Project, text: str, as_of: str | None, 
             raise
         # The warehouse's own suggestions would name the engine's private tables.
         raise QueryError(error.problem.partition(" Did you mean")[0], _what_exists(session, project)) from None
+
+
+def refuse_broken_text(*texts: str) -> None:
+    if re.search("[\ud800-\udfff]", "".join(texts)):
+        raise QueryError("The query is not valid UTF-8 text.", "Check the encoding of the terminal or the file.")
 
 
 def _what_exists(session: Session, project: Project) -> str:
@@ -52,8 +61,9 @@ def _run(session: Session, project: Project, text: str, as_of: str | None, known
     tree = only_integer_division(tree, bind) if project.server else tree
     with session.transaction(read_only=True):
         if as_of is not None or known_at is not None:
-            time = None if as_of is None else _time(as_of, project.timezone, "--as-of")
-            _travel(session, project, tree, time, None if known_at is None else _batch(session, project, known_at))
+            time = None if as_of is None else read_time(as_of, project.timezone, "--as-of")
+            known = None if known_at is None else read_batch(session, known_at, project.timezone, "--known-at")
+            _travel(session, project, tree, time, known)
         return session.read(render(tree))
 
 
@@ -76,19 +86,27 @@ def _travel(session: Session, project: Project, tree: exp.Query, as_of: int | No
             replace_table(table, exp.Subquery(this=parse_select(pasts[name], DIALECT)))
 
 
-def _batch(session: Session, project: Project, known_at: str) -> Batch:
-    if known_at.strip().isdecimal() and len(known_at) < 19:
-        return past.batch_by_id(session, int(known_at))
-    return past.batch_at(session, _time(known_at, project.timezone, "--known-at"))
+def is_batch_id(text: str) -> bool:
+    return text.strip().isdecimal() and len(text) < 19
 
 
-def _time(text: str, timezone: str, option: str) -> int:
+def read_batch(session: Session, text: str, timezone: str, option: str) -> Batch:
+    if is_batch_id(text):
+        return past.batch_by_id(session, int(text))
+    return past.batch_at(session, read_time(text, timezone, option))
+
+
+def read_time(text: str, timezone: str, option: str) -> int:
+    """A duration stands for that long ago."""
     try:
+        with suppress(ValidationError):
+            return micros(datetime.now(UTC) - timedelta(seconds=_DURATION.validate_python(text)))
         time = datetime.fromisoformat(text.strip())
         time = time if time.tzinfo else time.replace(tzinfo=ZoneInfo(timezone))
         return micros(time.astimezone(ZoneInfo("UTC")))
     except (ValueError, OverflowError):
         raise ConfigError(
             f"{option} cannot read `{text}` as a time.",
-            f"Write it as 2024-05-01, 2024-05-01T12:30 (both in {timezone}) or 2024-05-01T12:30:00+02:00.",
+            f"Write it as 2024-05-01, 2024-05-01T12:30 (both in {timezone}) or 2024-05-01T12:30:00+02:00, "
+            "or as 2h for two hours ago.",
         ) from None

@@ -1,7 +1,7 @@
 """Checks each model against the tables that exist, and resolves its names and types."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -43,6 +43,15 @@ def bind_models(
     return binder.models, faults
 
 
+def bind_query(
+    graph: Graph, tables: Iterable[StagedTable], describe: Describe, models: Mapping[str, Model], tree: exp.Query
+) -> tuple[Select, tuple[Column, ...]]:
+    """A user's query over staged tables and these models, and its columns."""
+    binder = _Binder(graph, tables, describe)
+    binder.models.update(models)
+    return binder.select(Definition("", project.Model(kind="view"), tree, {}, frozenset(), frozenset()))
+
+
 class _Binder:
     def __init__(self, graph: Graph, tables: Iterable[StagedTable], describe: Describe) -> None:
         self._graph, self._describe = graph, describe
@@ -50,8 +59,7 @@ class _Binder:
         self._staged = {folded(input_.name): input_ for table in captured for input_ in staged_inputs(table)}
         self.models: dict[str, Model] = {}
 
-    def model(self, definition: Definition) -> Model:
-        name, spec = definition.name, definition.spec
+    def select(self, definition: Definition) -> tuple[Select, tuple[Column, ...]]:
         inputs: dict[str, Input] = {}
 
         def describe(query: exp.Query) -> tuple[Column, ...]:
@@ -60,9 +68,13 @@ class _Binder:
         tree = truncate_integer_division(self._resolve(definition, definition, inputs), describe)
         tree = only_integer_division(tree, describe) if self._graph.config.server else tree
         _name_outputs(tree, columns := describe(tree))
-        select = Select(tree, tuple(inputs.values()), self._describe)
-        key = _pick(columns, spec.key, "key")
-        tracked = tuple(found for found in _pick(columns, spec.track, "track") if found not in key)
+        return Select(tree, tuple(inputs.values()), self._describe), columns
+
+    def model(self, definition: Definition) -> Model:
+        name, spec = definition.name, definition.spec
+        select, columns = self.select(definition)
+        key = pick(columns, spec.key, "key")
+        tracked = tuple(found for found in pick(columns, spec.track, "track") if found not in key)
         upstream = [self.models[needed].fingerprint for needed in sorted(definition.needs)]
         model = Model(
             name,
@@ -72,7 +84,7 @@ class _Binder:
             columns,
             key,
             tracked,
-            previous=_pick(columns, spec.previous, "previous"),
+            previous=pick(columns, spec.previous, "previous"),
             references=tuple(self._reference(role, given, columns) for role, given in spec.dimensions.items()),
             checks=tuple(self._check(definition, check, columns) for check in spec.checks),
             fingerprint=digest(self._graph.digests[name], upstream, [(i.name, i.columns) for i in select.inputs]),
@@ -126,8 +138,8 @@ class _Binder:
         raise QueryError(f"there is no table `{name}`", f"{remedy} A model reads only what the project captures.")
 
     def _reference(self, role: str, given: project.Reference, columns: Sequence[Column]) -> Reference:
-        by = _pick(columns, given.by, f"dimensions.{role}.by")
-        times = _pick(columns, [] if given.at in (None, "current") else [given.at], f"dimensions.{role}.at")
+        by = pick(columns, given.by, f"dimensions.{role}.by")
+        times = pick(columns, [] if given.at in (None, "current") else [given.at], f"dimensions.{role}.at")
         dimension = self.models.get(given.dimension)
         is_calendar = self._graph.config.models[given.dimension].kind == "calendar"
         for time in by if is_calendar else times:
@@ -161,7 +173,7 @@ def _name_outputs(tree: exp.Query, columns: Sequence[Column]) -> None:
                 output.replace(exp.alias_(output, found.name, quoted=True))
 
 
-def _pick(columns: Sequence[Column], names: Iterable[str], option: str) -> tuple[Column, ...]:
+def pick(columns: Sequence[Column], names: Iterable[str], option: str) -> tuple[Column, ...]:
     by_name = {folded(found.name): found for found in columns}
     for name in names:
         if folded(name) not in by_name:

@@ -45,7 +45,7 @@ _NOT_ROW_LEVEL = (exp.AggFunc, exp.Window, exp.Explode, exp.Unnest, exp.Select, 
 
 
 def plan(select: exp.Query, inputs: Sequence[Input], describe: Describe) -> Relation:
-    planner = _Planner(inputs, describe)
+    planner = Planner(inputs, describe)
     try:
         tree = normalize(select, inputs)
         if planner.types(tree) != planner.types(select):
@@ -57,7 +57,7 @@ def plan(select: exp.Query, inputs: Sequence[Input], describe: Describe) -> Rela
 
 
 @dataclass(frozen=True)
-class _Planner:
+class Planner:
     inputs: Sequence[Input]
     describe: Describe
 
@@ -74,14 +74,16 @@ class _Planner:
             return self._combination(node)
         if isinstance(node, exp.Select) and sources_of(node):
             return self._block(node.copy(), used)
-        if isinstance(node, exp.Table) and (input_ := self._input(node)):
+        if isinstance(node, exp.Table) and (input_ := self.input_of(node)):
             columns = tuple(c for c in input_.columns if used is None or folded(c.name) in used)
             return Scan(input_, columns or input_.columns[:1])
-        if isinstance(node, exp.Query | exp.Values | exp.Table) and not any(map(self._input, node.find_all(exp.Table))):
+        if isinstance(node, exp.Query | exp.Values | exp.Table) and not any(
+            map(self.input_of, node.find_all(exp.Table))
+        ):
             return self._constant(node)
         raise Unsupported("reads from something other than a table or a subquery")
 
-    def _input(self, table: exp.Table) -> Input | None:
+    def input_of(self, table: exp.Table) -> Input | None:
         if table.args.get("joins") or table.alias_column_names:
             return None
         return next((input_ for input_ in self.inputs if input_.placeholder == folded(table.name)), None)
@@ -144,7 +146,7 @@ class _Planner:
         clauses = render(joined_rows).removeprefix("SELECT")
         self._try_out(select, nodes, sources | probed)
         return Block(
-            sources, probed, joins, outputs, grain, only_groups, is_row_level, render(select), clauses, render(instant)
+            sources, probed, joins, outputs, grain, only_groups, is_row_level, select, clauses, render(instant)
         )
 
     def _try_out(self, select: exp.Select, nodes: Mapping[str, exp.Expr], sources: Mapping[str, Relation]) -> None:

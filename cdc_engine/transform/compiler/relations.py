@@ -6,6 +6,7 @@ the columns of its sources, qualified by their aliases.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlglot import exp
 
@@ -18,7 +19,7 @@ from cdc_engine.transform.compiler.expressions import (
     unqualified,
 )
 from cdc_engine.transform.compiler.inputs import Input
-from cdc_engine.transform.compiler.parse import folded
+from cdc_engine.transform.compiler.parse import folded, render
 
 Expressions = Sequence[exp.Expr]
 Outputs = Mapping[exp.Expr, exp.Expr]
@@ -98,11 +99,15 @@ class Block:
     only_groups: bool
     """Whether it is a GROUP BY whose every group is output, with nothing computed across groups."""
     is_row_level: Callable[[exp.Expr], bool]
-    query: str
+    tree: exp.Select
     """The SELECT itself, kept apart by instant and with the instant as its last column."""
     joined_rows: str
     """Its FROM and WHERE clauses, less any condition that has a subquery."""
     instant: str
+
+    @cached_property
+    def query(self) -> str:
+        return render(self.tree)
 
     @property
     def names(self) -> list[str]:

@@ -37,7 +37,12 @@ def exactly(steps: Steps, relation: Relation, ask: Ask) -> str:
 
 def at_least(steps: Steps, block: Block, ask: Ask) -> str:
     """A query for the block's rows that an ask about its insides picks. Other rows in it may be wrong."""
-    return with_sources(fetch_sources(steps, block, _seeds(steps, block, ask), ask, block.sources), block.query)
+    return with_sources(sources_for(steps, block, ask), block.query)
+
+
+def sources_for(steps: Steps, block: Block, ask: Ask) -> dict[str, str]:
+    """By alias, tables of at least the rows that such an ask needs."""
+    return fetch_sources(steps, block, _seeds(steps, block, ask), ask, block.sources)
 
 
 def fetch_sources(
@@ -51,7 +56,7 @@ def fetch_sources(
             values = select_values(link.near_as_far, fetched[link.near], skip_nulls=True)
             alias, ask = link.far, steps.ask(link.far_values, [values], looks_back=instants.looks_back)
         else:
-            alias, ask = missing[0], _part(steps, instants, {})
+            alias, ask = missing[0], part_of(steps, instants, {})
         fetched[alias] = rows(steps, wanted[alias], ask)
     return fetched
 
@@ -87,7 +92,7 @@ def _seeds(steps: Steps, block: Block, ask: Ask) -> dict[str, str]:
             for anchor in block.joins.anchors
         ]
         choice = max(options, key=lambda option: _selectivity(block, *option.items()), default={})
-    return {alias: rows(steps, block.joined[alias], _part(steps, ask, over)) for alias, over in choice.items()}
+    return {alias: rows(steps, block.joined[alias], part_of(steps, ask, over)) for alias, over in choice.items()}
 
 
 def _selectivity(block: Block, option: tuple[str, dict[int, exp.Expr]]) -> tuple[int, int, int]:
@@ -99,7 +104,7 @@ def _selectivity(block: Block, option: tuple[str, dict[int, exp.Expr]]) -> tuple
     )
 
 
-def _part(steps: Steps, ask: Ask, expressions: Mapping[int, exp.Expr]) -> Ask:
+def part_of(steps: Steps, ask: Ask, expressions: Mapping[int, exp.Expr]) -> Ask:
     """An ask for some of another's values, given by index."""
     if len(expressions) == len(ask.expressions):
         return ask.about(list(expressions.values()))

@@ -32,7 +32,7 @@ def screen(star: Star, model: Model, fresh: str, key: Sequence[Column]) -> str |
     """)
     if count:
         session.run(f"DELETE FROM {fresh} AS f USING {offenders} AS o WHERE {same}")
-    for check in model.checks:
+    for check in model.checks if star.reports else ():
         if not check.rejects and (
             failing := session.value(f"SELECT count(*) FROM {fresh} WHERE NOT ({check.condition})")
         ):
@@ -42,6 +42,8 @@ def screen(star: Star, model: Model, fresh: str, key: Sequence[Column]) -> str |
 
 def replace_rejects(star: Star, model: Model, keys: str | None, offenders: str | None) -> None:
     """The rejects of these keys, or of all, are now exactly `offenders`."""
+    if not star.reports:
+        return
     session, own = star.session, f"target = {literal(model.target)}"
     if session.rows(f"SELECT 1 FROM _cdc.rejects WHERE {own} LIMIT 1"):
         recomputed = f"origin IN (SELECT {as_json(model.key)} FROM {keys})" if keys else "TRUE"

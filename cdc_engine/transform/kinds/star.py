@@ -21,6 +21,8 @@ class Star:
     """For each model, the tables of signed rows that it has changed by."""
     replaced: set[str] = field(default_factory=set)
     """Models that were written anew, so that there is no delta."""
+    reports: bool = True
+    """Whether rows that fail a check are recorded and logged, which those of a past star are not."""
 
     def has_changed(self, name: str) -> bool:
         return name in self.deltas or name in self.replaced

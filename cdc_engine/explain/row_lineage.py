@@ -1,0 +1,171 @@
+"""The source versions that some rows of a model are made of."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from sqlglot import exp
+
+from cdc_engine.changes import Column
+from cdc_engine.errors import ConfigError, QueryError
+from cdc_engine.explain.catalog import Catalog, Subject
+from cdc_engine.explain.moments import Moment
+from cdc_engine.explain.outline import is_float
+from cdc_engine.explain.past import Attempts, TryAgain, pasts
+from cdc_engine.explain.timelines import holds_at
+from cdc_engine.explain.tracer import Reached, Tracer
+from cdc_engine.sql import DIALECT, agree, as_json, listed, literal, quote, refs, typed, union_all
+from cdc_engine.staging import past
+from cdc_engine.staging.tables import StagedTable
+from cdc_engine.transform.compiler.expressions import AT
+from cdc_engine.transform.compiler.inputs import no_rows
+from cdc_engine.transform.compiler.model import Select
+from cdc_engine.transform.compiler.parse import folded
+from cdc_engine.transform.compiler.relations import Scan
+from cdc_engine.transform.incremental.steps import Recompute
+from cdc_engine.transform.refresh import Attempt
+
+Key = Sequence[str] | Mapping[str, str]
+
+_COLUMNS = (
+    *(Column(name, "VARCHAR") for name in ("table", "key", "row")),
+    *(Column(name, "TIMESTAMPTZ") for name in ("valid_from", "valid_to")),
+    Column("batch_id", "BIGINT"),
+    Column("recorded_at", "TIMESTAMPTZ"),
+    Column("position", "VARCHAR"),
+)
+
+
+@dataclass(frozen=True)
+class RowLineage:
+    subject: str
+    sources: dict[str, int]
+    """How many versions of each staged table are behind the rows."""
+    notes: list[str]
+    rows: pa.Table
+    versions: pa.Table
+
+
+def row_lineage(catalog: Catalog, attempts: Attempts, name: str, key: Key, limit: int | None) -> RowLineage:
+    session, (subject, column) = catalog.session, catalog.with_column(name)
+    # A model that lags has the rows of its own last batch.
+    record = catalog.records.get(subject.model.name) if subject.model else None
+    is_behind = record and record.built and 0 < record.batch_id < catalog.latest.id
+    moment = Moment(past.batch_by_id(session, record.batch_id) if record and is_behind else catalog.latest)
+    tracer = Tracer(catalog, pasts(catalog, [moment], subject.select.inputs, attempts))
+    values = _values(subject, key)
+    condition = " AND ".join(_is_equal(catalog, part, value) for part, value in values.items())
+    query = f"SELECT * FROM ({tracer.sides[0].sql(subject.select.present)}) WHERE {condition}"
+    rows, count = session.scratch(query)
+
+    if table := None if subject.model else subject.select.inputs[0].staged:
+        found = [f"SELECT * FROM ({moment.believed(table)}) WHERE {condition}"]
+        queries = [_shown(table, found)]
+    else:
+        by = subject.key or [found for found in subject.columns if not is_float(found.type)]
+        columns = [
+            found for found in subject.columns if not column or found == column or found in (subject.key or values)
+        ]
+        reached = _trace(tracer, attempts, subject, columns, [part for part in by if part in columns], rows)
+        tables = {staged.target: staged for each in reached if (staged := each.scan.input.staged)}.values()
+        queries = [
+            _shown(table, [_versions(moment, table, each) for each in reached if each.scan.input.staged == table])
+            for table in tables
+        ]
+    versions, sources = session.scratch(union_all([no_rows(_COLUMNS), *queries]))
+    if not count and not sources:
+        described = ", ".join(f"{part.name} = {value}" for part, value in values.items())
+        remedy = "If a check refused it, `cdc rejects` lists it. If it is gone, `cdc diff` tells why."
+        raise QueryError(f"{subject.name} has no row with {described}.", remedy)
+    first = "" if limit is None else f"LIMIT {limit}"
+    return RowLineage(
+        f"{subject.name}.{column.name}" if column else subject.name,
+        dict(session.rows(f'SELECT "table", count(*) FROM {versions} GROUP BY 1 ORDER BY 1')),
+        catalog.notes,
+        session.read(f"SELECT {typed(subject.columns)} FROM {rows} ORDER BY {listed(subject.key or values)}"),
+        session.read(f"""
+            SELECT {typed(_COLUMNS)} FROM (
+                SELECT *, row_number() OVER (PARTITION BY "table" ORDER BY "key", valid_from, "row") AS place
+                FROM {versions} ORDER BY place, "table" {first}
+            ) ORDER BY "table", place
+        """),
+    )
+
+
+def _trace(
+    tracer: Tracer, attempts: Attempts, subject: Subject, columns: list[Column], by: Sequence[Column], rows: str
+) -> list[Reached]:
+    moment = tracer.sides[0].moment
+    if (moment, "") in attempts:
+        raise QueryError(f"The rows of {subject.name} cannot be traced.", "Leave out --key to see its source columns.")
+    tree = exp.select(*refs(columns), dialect=DIALECT).from_(subject.select.tree.subquery("rows"), copy=False)
+    try:
+        return list(
+            tracer.rows(subject.name, Select(tree, subject.select.inputs, subject.select.describe), columns, by, rows)
+        )
+    except (QueryError, Recompute):
+        attempts[moment, ""] = Attempt.PLAIN
+        raise TryAgain from None
+
+
+def _values(subject: Subject, key: Key) -> dict[Column, str]:
+    """Values are given in the key's order, or as `column=value`. One text may hold several, with commas."""
+    known = {folded(column.name): column for column in subject.columns}
+    own = subject.model.key if subject.model and subject.model.spec.kind == "dimension" else subject.key or ()
+    texts = [f"{name}={value}" for name, value in key.items()] if isinstance(key, Mapping) else list(key)
+
+    def named(texts: Sequence[str]) -> dict[Column, str] | None:
+        parts = [text.partition("=") for text in texts]
+        is_named = parts and all(sign and folded(name.strip()) in known for name, sign, _ in parts)
+        return {known[folded(name.strip())]: value for name, _, value in parts} if is_named else None
+
+    split = next(csv.reader([texts[0].replace("\n", " ")]), []) if len(texts) == 1 else texts
+    if values := named(split) or named(texts):
+        return values
+    for given in (texts, split):
+        if own and len(given) == len(own) and not isinstance(key, Mapping):
+            return dict(zip(own, given, strict=True))
+    names = ", ".join(part.name for part in own)
+    problem = f"The key of {subject.name} is ({names})." if own else f"{subject.name} has no key."
+    remedy = f"Give {'a value for each part, or ' * bool(own)}--key COLUMN=VALUE. Its columns are: {', '.join(known)}."
+    raise ConfigError(problem, remedy)
+
+
+def _is_equal(catalog: Catalog, column: Column, text: str) -> str:
+    name, is_null = quote(column.name), text.upper() == "NULL"
+    if column.type == "VARCHAR":
+        return f"({name} = {literal(text)}{f' OR {name} IS NULL' * is_null})"
+    if is_null:
+        return f"{name} IS NULL"
+    value = f"TRY_CAST({literal(text)} AS {column.type})"
+    # A cast would round 1.5 to the key 2.
+    is_rounded = (
+        f"TRY_CAST({literal(text)} AS DOUBLE) <> TRY_CAST({value} AS DOUBLE)"
+        if "INT" in column.type or "DECIMAL" in column.type
+        else "FALSE"
+    )
+    if catalog.scrap.value(f"SELECT {value} IS NULL OR ({is_rounded}) IS TRUE"):
+        raise ConfigError(f"`{text}` cannot be a value of {column.name}, which is {column.type}.", "Correct --key.")
+    return f"{name} = CAST({literal(catalog.scrap.value(f'SELECT CAST({value} AS VARCHAR)'))} AS {column.type})"
+
+
+def _versions(moment: Moment, table: StagedTable, found: Reached) -> str:
+    scan: Scan = found.scan
+    if found.rows is None:
+        return moment.believed(table)
+    by = table.key if table.schema.key and scan.input.has_timeline else scan.columns
+    same = agree(refs(by, "v"), refs(by, "r"), "=" if by == table.key else "IS NOT DISTINCT FROM")
+    if not scan.input.has_timeline:
+        return f"SELECT * FROM ({moment.history(table)}) AS v SEMI JOIN {found.rows} AS r ON {same}"
+    when = "_valid_to IS NULL" if found.until is None else holds_at(f"r.{AT}")
+    return f"SELECT * FROM ({moment.believed(table)}) AS v SEMI JOIN {found.rows} AS r ON {same} AND {when}"
+
+
+def _shown(table: StagedTable, queries: Sequence[str]) -> str:
+    key = as_json(table.key) if table.schema.key else "NULL"
+    values = f"{key}, {as_json(table.columns)}, _valid_from, _valid_to, _batch_id, _recorded_from, _position"
+    # Equal rows of a table without a key each count, but a row that is reached by two ways counts once.
+    copy = "1" if table.schema.key else f"row_number() OVER (PARTITION BY {listed(table.history_columns)})"
+    distinct = " UNION ".join(f"SELECT *, {copy} AS _cdc_copy FROM ({query})" for query in queries)
+    return f"SELECT {literal(table.target)}, {values} FROM ({distinct})"

@@ -1,0 +1,113 @@
+"""Random projects and changes. CDC_SEEDS=100 runs more seeds, and CDC_SEEDS=37:38 just one."""
+
+import json
+import os
+from collections import Counter
+from contextlib import closing, suppress
+from random import Random
+
+import duckdb
+import pytest
+import yaml
+
+from tests.explain.asking import OnRig, batch, went_and_came
+from tests.support import warehouses
+from tests.support.rig import Rig
+from tests.transform.oracle import Oracle
+from tests.transform.random_changes import SOURCES, START, RandomSource, key_of
+from tests.transform.random_models import random_models
+from tests.transform.random_selects import NUMBER, TEXT, RandomSelect, Relation
+
+SEEDS = range(*map(int, os.environ.get("CDC_SEEDS", "3" if warehouses.KIND == "duckdb" else "1").split(":")))
+SCHEMAS = {f"{source}.{schema.name}": schema for source, schemas in SOURCES.items() for schema in schemas}
+
+
+def loaded(rig, random):
+    sources = [RandomSource(random, name) for name in SOURCES]
+    for source in sources:
+        rig.load(source.name, [(s, source.state[s.name]) for s in source.schemas], START * 1_000_000)
+    return sources
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_diff_is_the_difference_between_what_the_star_held_at_two_batches(seed):
+    random = Random(seed)
+    with closing(Rig()) as rig, closing(Oracle()) as oracle:
+        sources = loaded(rig, random)
+        for source in sources:
+            oracle.learn(source.name, None, source.state)
+        specs = {"days": {"kind": "calendar"}} | {m.name: m.spec for m in random_models(random, oracle.accepts)}
+        print(f"seed {seed}\n{yaml.safe_dump(specs, sort_keys=False, default_flow_style=None, width=10_000)}")
+        rig.start(specs)
+        names, held = [*(f"star.{name}" for name in specs), *SCHEMAS, "shop_history.orders"], {}
+        for _ in range(5):
+            # Each source has its own clock, so whichever is fed less often delivers the past.
+            for source in random.choices(sources, [5, 2], k=random.choice([1, 2])):
+                rig.write(source.name, [source.transaction() for _ in range(random.choice([1, 2, 4]))])
+            rig.update()
+            held[batch(rig)] = {name: Counter(rig.rows(f"from {name}")) for name in names}
+
+        pipeline = OnRig(rig, specs)
+        for name in names:
+            start, end = sorted(random.sample(list(held), 2))
+            found, old, new = pipeline.diff(name, start, end), held[start][name], held[end][name]
+            assert went_and_came(found) == (old - new, new - old), (name, start, end)
+            assert all(start < number <= end for number in found.changes["batch_id"].to_pylist()), (name, start, end)
+            assert found.equal == (not found.changes), (name, start, end)
+            assert not [note for note in found.notes if "may bear" not in note], (name, start, end)
+        assert {name: Counter(rig.rows(f"from {name}")) for name in names} == held[batch(rig)]
+
+
+def state_of(sources):
+    return {f"{source.name}.{name}": rows for source in sources for name, rows in source.state.items()}
+
+
+def answer(plain, sql, state):
+    for name, rows in state.items():
+        values = ", ".join(str(row).replace("None", "NULL") for row in rows)
+        plain.execute(f"delete from {name}" + f"; insert into {name} values {values}" * bool(rows))
+    return Counter(plain.execute(sql).fetchall())
+
+
+def with_key_from(state, other, name, key):
+    def own(row):
+        return key_of(SCHEMAS[name], row) == key
+
+    return state | {name: [row for row in state[name] if not own(row)] + list(filter(own, other[name]))}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_change_without_which_a_query_would_not_differ_is_listed(seed):
+    random = Random(seed)
+    with closing(Rig()) as rig, duckdb.connect() as plain:
+        sources, tables = loaded(rig, random), []
+        for name, schema in SCHEMAS.items():
+            declared = ", ".join(f"{column.name} {column.type}" for column in schema.columns)
+            plain.execute(f"create schema if not exists {name.partition('.')[0]}; create table {name} ({declared})")
+            types = {column.name: TEXT if column.type == "VARCHAR" else NUMBER for column in schema.columns}
+            tables.append(Relation(name, types, list(schema.key)))
+        start, old = batch(rig), state_of(sources)
+        for source in sources:
+            rig.write(source.name, [source.transaction() for _ in range(4 if source.name == "shop" else 1)])
+        new, pipeline, checked = state_of(sources), OnRig(rig, {}), 0
+        changed = {(name, key_of(SCHEMAS[name], row)) for name in old for row in {*old[name]} ^ {*new[name]}}
+
+        while checked < 8:
+            sql, before = RandomSelect(random, tables).compose().sql, None
+            with suppress(duckdb.Error):
+                before, after = answer(plain, sql, old), answer(plain, sql, new)
+            if before is None or before == after:
+                continue
+            print(sql)
+            found, checked = pipeline.diff(sql, start), checked + 1
+            assert went_and_came(found) == (before - after, after - before)
+            assert not [note for note in found.notes if "may bear" not in note]
+            listed = {(c["table"], tuple(json.loads(c["key"] or "{}").values())) for c in found.changes.to_pylist()}
+            for name, key in changed - listed:
+                alone = answer(plain, sql, with_key_from(old, new, name, key))
+                without = answer(plain, sql, with_key_from(new, old, name, key))
+                # It takes away no row that went while it is needed for it, nor brings one that came.
+                assert not (before - alone) & (before - after) & (without - after), (name, key)
+                assert not (alone - before) & (after - before) & (after - without), (name, key)
