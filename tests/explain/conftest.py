@@ -1,0 +1,3 @@
+from tests.transform.conftest import shop
+
+__all__ = ["shop"]
