@@ -104,7 +104,13 @@ class Catalog:
         tree = parse_select(text, dialect)
         for table in named_tables(tree):
             self._need(table)
-        return Subject("the query", *bind_query(self.graph, self.staged, self.describe, self.models, tree), None)
+
+        def describe(query: str) -> tuple[Column, ...]:
+            self.scrap.bind(query)  # Refuses what `cdc query` would.
+            return self.describe(query)
+
+        select, columns = bind_query(self.graph, self.staged, describe, self.models, tree)
+        return Subject("the query", replace(select, describe=self.describe), columns, None)
 
     def identity(self, input_: Input) -> tuple[Column, ...]:
         """The columns that tell an input's rows apart, if any do."""

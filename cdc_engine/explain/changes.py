@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cdc_engine.changes import Column
 from cdc_engine.explain.moments import Moment
 from cdc_engine.explain.timelines import PAIR, SIGN, valid_time
-from cdc_engine.explain.tracer import Reached
+from cdc_engine.explain.tracer import Reached, by_table
 from cdc_engine.sql import agree, as_json, exact, listed, literal, refs, same_key, same_values, union_all
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform.compiler.inputs import no_rows
@@ -23,8 +23,7 @@ COLUMNS = (
 def changes_behind(session: Session, reached: Sequence[Reached], old: Moment, new: Moment) -> str:
     """A table of `COLUMNS`."""
     queries = [no_rows(COLUMNS)]
-    for table in {staged.target: staged for found in reached if (staged := found.scan.input.staged)}.values():
-        own = [found for found in reached if found.scan.input.staged == table]
+    for table, own in by_table(reached):
         events = (_keyed if table.schema.key else _keyless)(session, table, own, old, new)
         target = literal(table.target)
         # Nothing is left of a deleted row to hold a position, so its batch has to say where the delete was.

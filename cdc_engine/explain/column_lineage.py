@@ -12,10 +12,10 @@ from sqlglot.schema import MappingSchema
 from cdc_engine.changes import Column
 from cdc_engine.explain.catalog import Catalog
 from cdc_engine.sql import DIALECT, quote
-from cdc_engine.transform.compiler.expressions import bare, own_nodes, unqualified
+from cdc_engine.transform.compiler.expressions import bare, own_nodes, sources_of, unqualified
 from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.model import VERSIONING, Model
-from cdc_engine.transform.compiler.parse import folded, named_tables, replace_table
+from cdc_engine.transform.compiler.parse import cte_of, folded, named_tables, replace_table
 
 Place = tuple[Input, Column | None]
 """A column, or a table's rows as such."""
@@ -133,17 +133,26 @@ def _selected(catalog: Catalog, model: Model, column: Column) -> tuple[str, list
         if tree.find(exp.Columns, exp.PositionalColumn):
             raise LookupError
         schema = MappingSchema(dict[str, object](tables), dialect=DIALECT)
-        steps = list(lineage(exp.column(folded(column.name), quoted=True), tree, schema, dialect=DIALECT).walk())
+        wanted = exp.column(folded(column.name), quoted=True)
+        steps = list(lineage(wanted, tree, schema, dialect=DIALECT, trim_selects=False).walk())
         places = [place for step in steps for place in _places(step, inputs)]
     except (SqlglotError, LookupError, RecursionError):
         everything: list[Place] = [(input_, own) for input_ in inputs.values() for own in input_.columns]
         return "too intricate to follow, so from any of", everything
     values = (bare(step.expression) for step in steps if isinstance(step.expression, exp.Alias))
-    texts = (unqualified(value).sql(DIALECT, comments=False) for value in values if not isinstance(value, exp.Column))
+    texts = (_plain(value) for value in values if not isinstance(value, exp.Column))
     how = "; ".join(dict.fromkeys(texts))
     for name, input_ in inputs.items():
         how = how.replace(quote(name), input_.name)
     return how, places
+
+
+def _plain(value: exp.Expr) -> str:
+    """Without the quotes and the tables' aliases that resolving it has added."""
+    value = unqualified(value)
+    for name in value.find_all(exp.Identifier):
+        name.set("quoted", not name.name.isidentifier())
+    return value.sql(DIALECT, comments=False)
 
 
 def _places(step: Traced, inputs: dict[str, Input]) -> Iterator[Place]:
@@ -164,5 +173,13 @@ def _counts_rows(output: exp.Expr) -> bool:
     return any(not call.find(exp.Column) for call in calls)
 
 
-def _tables_behind(select: exp.Expr) -> Iterator[exp.Table]:
-    return select.root().find_all(exp.Table) if select.root().find(exp.CTE) else select.find_all(exp.Table)
+def _tables_behind(select: exp.Select) -> Iterator[exp.Table]:
+    """Those in its FROM, also by way of CTEs."""
+    waiting, seen = sources_of(select), set[int]()
+    while waiting:
+        for table in waiting.pop(0).find_all(exp.Table):
+            if not (cte := cte_of(table)):
+                yield table
+            elif id(cte) not in seen:
+                seen.add(id(cte))
+                waiting.append(cte.this)

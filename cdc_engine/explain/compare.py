@@ -8,7 +8,7 @@ from sqlglot import exp
 from cdc_engine.changes import Column
 from cdc_engine.errors import ConfigError
 from cdc_engine.explain.catalog import Catalog, Subject
-from cdc_engine.explain.outline import Outline, is_float
+from cdc_engine.explain.outline import Outline, aggregates, is_float
 from cdc_engine.explain.past import Past
 from cdc_engine.sql import agree, exact, listed, quote, refs, same_key, same_values, typed
 from cdc_engine.transform.verify import _FLOAT_TOLERANCE
@@ -95,8 +95,10 @@ def _likely_keys(catalog: Catalog, subject: Subject) -> Iterator[tuple[Column, .
     for names in outline.keys(relation, likely=True):
         yield tuple(column for column, name in zip(subject.columns, relation.names, strict=False) if name in names)
     # A report's numbers are mostly its measures, and a grand total is the same row whatever it says.
-    if subject.select.tree.find(exp.AggFunc):
+    if (tree := subject.select.tree).find(exp.AggFunc):
         yield ()
+        if tree.args.get("group") and len(tree.selects) == len(subject.columns):
+            yield tuple(c for c, output in zip(subject.columns, tree.selects, strict=True) if not aggregates(output))
         yield tuple(c for c in subject.columns if c.type == "INTERVAL" or not any(n in c.type for n in _NUMBERS))
 
 

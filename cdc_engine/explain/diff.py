@@ -6,24 +6,20 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import structlog
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.explain import changes
+from cdc_engine.explain.attempts import Attempts
 from cdc_engine.explain.catalog import Catalog, Subject
 from cdc_engine.explain.compare import Comparison, compare
 from cdc_engine.explain.moments import Moment
 from cdc_engine.explain.outline import is_float
-from cdc_engine.explain.past import Attempts, TryAgain, pasts
+from cdc_engine.explain.past import pasts
 from cdc_engine.explain.tracer import Reached, Tracer
 from cdc_engine.sql import quote, typed, union_all
 from cdc_engine.transform.compiler.binder import pick
 from cdc_engine.transform.compiler.volatility import volatile_part
-from cdc_engine.transform.incremental.steps import Recompute
-from cdc_engine.transform.refresh import Attempt
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ def diff(
         given = pick(subject.columns, key, "--key") or None
     except QueryError as error:
         raise ConfigError(f"{error.problem}.", error.remedy) from None
-    tracer = Tracer(catalog, pasts(catalog, moments, subject.select.inputs, attempts))
+    tracer = Tracer(catalog, pasts(catalog, moments, subject.select.inputs, attempts), attempts.is_lenient)
     found = compare(catalog, subject, tracer.sides, given)
     counts = dict(session.rows(f"SELECT change, sum(copies) FROM {found.rows} GROUP BY change"))
     behind = _causes(tracer, attempts, subject, found) if counts else changes.changes_behind(session, [], *moments)
@@ -96,20 +92,15 @@ def _causes(tracer: Tracer, attempts: Attempts, subject: Subject, found: Compari
     def listing(reached: Iterable[Reached]) -> str:
         return changes.changes_behind(session, list(reached), old, new)
 
-    if (new, "") not in attempts:
+    if attempts.can_trace:
         rows = union_all(
             f"SELECT {', '.join(f'{side}{index} AS {quote(c.name)}' for index, c in enumerate(columns))} "
             f"FROM {found.rows} WHERE change <> '{without}'"
             for side, without in (("o", "added"), ("n", "removed"))
         )
         by = found.key or [column for column in columns if not is_float(column.type)]
-        try:
+        with attempts.tracing():
             behind = listing(tracer.rows(subject.name, subject.select, columns, by, f"({rows})"))
-        except (QueryError, Recompute) as error:
-            # Like an incremental plan, a trace evaluates rows that the query itself never sees.
-            log.debug("rows not traced", cause=str(error))
-            attempts[new, ""] = Attempt.PLAIN
-            raise TryAgain from None
         if session.rows(f"SELECT 1 FROM {behind} LIMIT 1"):
             return behind
     catalog.note("The rows could not be traced, so every change of the tables behind them is listed.")

@@ -116,6 +116,11 @@ def is_float(type_: str) -> bool:
     return "FLOAT" in type_ or "DOUBLE" in type_
 
 
+def aggregates(output: exp.Expr) -> bool:
+    """Whether it does so itself, and not only in a subquery."""
+    return any(isinstance(node, exp.AggFunc) for node in output.walk(prune=is_query))
+
+
 def _numbered(values: Sequence[exp.Expr], prefix: str) -> list[exp.Expr]:
     return [exp.alias_(value, f"{prefix}#{number}", quoted=True) for number, value in enumerate(values)]
 
@@ -138,9 +143,9 @@ def _pruned(node: exp.Expr, used: Collection[str]) -> exp.Expr:
     for select in branches:
         # The other outputs of a GROUP BY may be its groups, and a total's last aggregate is what makes it one.
         if select.args.get("group"):
-            unread = [index for index in unread if select.selects[index].find(exp.AggFunc)]
-        elif not any(output.find(exp.AggFunc) for i, output in enumerate(select.selects) if i not in unread):
-            unread = [index for index in unread if not select.selects[index].find(exp.AggFunc)]
+            unread = [index for index in unread if aggregates(select.selects[index])]
+        elif not any(aggregates(output) for i, output in enumerate(select.selects) if i not in unread):
+            unread = [index for index in unread if not aggregates(select.selects[index])]
         unread = [index for index in unread if not select.selects[index].find(exp.Explode, exp.Unnest, exp.Anonymous)]
     for select in branches if len(unread) < len(node.selects) else ():
         select.set("expressions", [output for index, output in enumerate(select.selects) if index not in unread])
@@ -160,14 +165,14 @@ def _unlimited(node: exp.Expr) -> exp.Expr:
 
 
 def _before_totals(select: exp.Select) -> list[exp.Expr]:
-    """The rows that a SELECT without groups adds up, and its subqueries. Nothing if it is of another kind."""
+    """The rows that a SELECT adds up, and its subqueries. Nothing if it is of another kind."""
     rest = select.copy()
     rows = exp.Select(**{clause: rest.args.pop(clause, None) for clause in _ROW_CLAUSES})
     nodes = list(own_nodes(rest))
     subqueries = [node.copy() for node in nodes if is_query(node)]
     if not rows.args["from_"]:
         return [] if rows.find(exp.Where) else subqueries
-    if rest.args.get("group") or not any(isinstance(node, exp.AggFunc) for node in nodes):
+    if not rest.args.get("group") and not any(isinstance(node, exp.AggFunc) for node in nodes):
         return []
     values = list({node.copy(): None for node in nodes if isinstance(node, exp.Column)})
     return [rows.select(*_numbered(values or [exp.true()], "value"), copy=False), *subqueries]

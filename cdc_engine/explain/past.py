@@ -1,38 +1,19 @@
 """The star of another moment: the transformer's own builds, in a sandbox that shows it staging as it was."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import TypeVar
 
 from cdc_engine.errors import ModelError, QueryError
-from cdc_engine.explain.catalog import Catalog, reading
+from cdc_engine.explain.attempts import Attempts, TryAgain
+from cdc_engine.explain.catalog import Catalog
 from cdc_engine.explain.moments import Moment
 from cdc_engine.explain.sandbox import Sandbox
-from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.model import Model
 from cdc_engine.transform.kinds import calendar, members
 from cdc_engine.transform.kinds.star import Star
 from cdc_engine.transform.records import Record
 from cdc_engine.transform.refresh import Attempt, Refresh
-from cdc_engine.warehouse.adapter import Session
-
-T = TypeVar("T")
-Attempts = dict[tuple[Moment, str], Attempt]
-
-
-class TryAgain(Exception):
-    """A statement failed and took the transaction with it, but a plainer way is left."""
-
-
-def despite_setbacks(session: Session, graph: Graph, work: Callable[[Catalog, Attempts], T]) -> T:
-    attempts: Attempts = {}
-    while True:
-        try:
-            with reading(session, graph) as catalog:
-                return work(catalog, attempts)
-        except TryAgain:
-            continue
 
 
 class Past:
@@ -83,7 +64,7 @@ class Past:
     def _build(self, model: Model, attempts: Attempts, key_maps: dict[str, str]) -> None:
         if not self.outdated(model):
             return
-        catalog, attempt = self._catalog, attempts.get((self.moment, model.name), Attempt.INCREMENTAL)
+        catalog, attempt = self._catalog, attempts.builds.get((self.moment, model.name), Attempt.INCREMENTAL)
         for name in (model.name, *(reference.dimension for reference in model.references)):
             if catalog.models[name].spec.kind == "dimension":
                 self._copy_keys(catalog.models[name], key_maps)
@@ -91,7 +72,7 @@ class Past:
             Refresh(self._star, model, catalog.records.get(model.name, Record(model.name)), attempt).build()
         except QueryError as error:
             if model.spec.kind == "dimension" and attempt < Attempt.last_for(model):
-                attempts[self.moment, model.name] = Attempt(attempt + 1)
+                attempts.builds[self.moment, model.name] = Attempt(attempt + 1)
                 raise TryAgain from None
             raise ModelError(
                 f"Model {model.name} fails on the rows of {self.moment}: {error.problem}",

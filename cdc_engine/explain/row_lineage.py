@@ -5,26 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-from sqlglot import exp
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import ConfigError, QueryError
+from cdc_engine.explain.attempts import Attempts
 from cdc_engine.explain.catalog import Catalog, Subject
 from cdc_engine.explain.moments import Moment
 from cdc_engine.explain.outline import is_float
-from cdc_engine.explain.past import Attempts, TryAgain, pasts
+from cdc_engine.explain.past import pasts
 from cdc_engine.explain.timelines import holds_at
-from cdc_engine.explain.tracer import Reached, Tracer
-from cdc_engine.sql import DIALECT, agree, as_json, listed, literal, quote, refs, typed, union_all
+from cdc_engine.explain.tracer import Reached, Tracer, by_table, projected
+from cdc_engine.sql import agree, as_json, listed, literal, quote, refs, typed, union_all
 from cdc_engine.staging import past
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform.compiler.expressions import AT
 from cdc_engine.transform.compiler.inputs import no_rows
-from cdc_engine.transform.compiler.model import Select
 from cdc_engine.transform.compiler.parse import folded
-from cdc_engine.transform.compiler.relations import Scan
-from cdc_engine.transform.incremental.steps import Recompute
-from cdc_engine.transform.refresh import Attempt
 
 Key = Sequence[str] | Mapping[str, str]
 
@@ -53,26 +49,18 @@ def row_lineage(catalog: Catalog, attempts: Attempts, name: str, key: Key, limit
     record = catalog.records.get(subject.model.name) if subject.model else None
     is_behind = record and record.built and 0 < record.batch_id < catalog.latest.id
     moment = Moment(past.batch_by_id(session, record.batch_id) if record and is_behind else catalog.latest)
-    tracer = Tracer(catalog, pasts(catalog, [moment], subject.select.inputs, attempts))
+    tracer = Tracer(catalog, pasts(catalog, [moment], subject.select.inputs, attempts), attempts.is_lenient)
     values = _values(subject, key)
     condition = " AND ".join(_is_equal(catalog, part, value) for part, value in values.items())
     query = f"SELECT * FROM ({tracer.sides[0].sql(subject.select.present)}) WHERE {condition}"
     rows, count = session.scratch(query)
 
     if table := None if subject.model else subject.select.inputs[0].staged:
-        found = [f"SELECT * FROM ({moment.believed(table)}) WHERE {condition}"]
-        queries = [_shown(table, found)]
+        queries = [_shown(table, [f"SELECT * FROM ({moment.believed(table)}) WHERE {condition}"])]
     else:
-        by = subject.key or [found for found in subject.columns if not is_float(found.type)]
-        columns = [
-            found for found in subject.columns if not column or found == column or found in (subject.key or values)
-        ]
-        reached = _trace(tracer, attempts, subject, columns, [part for part in by if part in columns], rows)
-        tables = {staged.target: staged for each in reached if (staged := each.scan.input.staged)}.values()
-        queries = [
-            _shown(table, [_versions(moment, table, each) for each in reached if each.scan.input.staged == table])
-            for table in tables
-        ]
+        by = subject.key or [part for part in values if not is_float(part.type)]
+        columns = [own for own in subject.columns if column in (None, own) or own in by]
+        queries = _trace(tracer, attempts, subject, columns, by, rows)
     versions, sources = session.scratch(union_all([no_rows(_COLUMNS), *queries]))
     if not count and not sources:
         described = ", ".join(f"{part.name} = {value}" for part, value in values.items())
@@ -95,18 +83,14 @@ def row_lineage(catalog: Catalog, attempts: Attempts, name: str, key: Key, limit
 
 def _trace(
     tracer: Tracer, attempts: Attempts, subject: Subject, columns: list[Column], by: Sequence[Column], rows: str
-) -> list[Reached]:
-    moment = tracer.sides[0].moment
-    if (moment, "") in attempts:
+) -> list[str]:
+    """For each staged table, a query for its versions behind these columns of `rows`."""
+    if not attempts.can_trace:
         raise QueryError(f"The rows of {subject.name} cannot be traced.", "Leave out --key to see its source columns.")
-    tree = exp.select(*refs(columns), dialect=DIALECT).from_(subject.select.tree.subquery("rows"), copy=False)
-    try:
-        return list(
-            tracer.rows(subject.name, Select(tree, subject.select.inputs, subject.select.describe), columns, by, rows)
-        )
-    except (QueryError, Recompute):
-        attempts[moment, ""] = Attempt.PLAIN
-        raise TryAgain from None
+    with attempts.tracing():
+        reached = list(tracer.rows(subject.name, projected(subject.select, refs(columns)), columns, by, rows))
+    moment = tracer.sides[0].moment
+    return [_shown(table, [_versions(moment, table, each) for each in own]) for table, own in by_table(reached)]
 
 
 def _values(subject: Subject, key: Key) -> dict[Column, str]:
@@ -151,7 +135,7 @@ def _is_equal(catalog: Catalog, column: Column, text: str) -> str:
 
 
 def _versions(moment: Moment, table: StagedTable, found: Reached) -> str:
-    scan: Scan = found.scan
+    scan = found.scan
     if found.rows is None:
         return moment.believed(table)
     by = table.key if table.schema.key and scan.input.has_timeline else scan.columns

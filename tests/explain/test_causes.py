@@ -70,7 +70,7 @@ REPORTS = [
     f"select year, count(*) from {STAR} join star.dim_date using (date_key) where amount > 0 group by year",
     "select count(*) from star.fact_sales",
     "select id from star.fact_sales order by amount desc limit 2",
-    "select (select sum(amount) from shop.sales) as sold, (select count(*) from shop.customers where tier = 'tin') as n",
+    "select (select sum(amount) from shop.sales), (select count(*) from shop.customers where tier = 'tin')",
     "select id from shop.customers c where not exists (select 1 from shop.sales s where s.customer_id = c.id)",
     "select c.id from shop.customers c left join shop.sales s on s.customer_id = c.id where s.id is null",
     "select id from shop.customers except select customer_id from shop.sales",
@@ -83,11 +83,10 @@ REPORTS = [
 
 def replayed(shop, without=None):
     shop.open(MODELS, TABLES)
-    start = batch(shop)
+    start, before = batch(shop), {sql: Counter(shop.rows(sql)) for sql in REPORTS}
     for name, (statement, at) in CHANGES.items():
         if name != without:
             shop.commit(statement, at)
-    before = {sql: Counter(shop.rows(sql)) for sql in REPORTS if "star." in sql}
     shop.update()
     return start, before
 
@@ -113,8 +112,8 @@ def changed():
 def test_exactly_the_changes_that_matter_are_listed(sql, changed, answers_without):
     shop, start, before = changed
     found, after = OnRig(shop, MODELS).diff(sql, start), Counter(shop.rows(sql))
-    needed = sorted(name for name in CHANGES if answers_without[name][sql] != after)
+    went, came = before[sql] - after, after - before[sql]
+    assert went_and_came(found) == (went, came)
+    needed = [name for name, answers in answers_without.items() if answers[sql] & went or came - answers[sql]]
     assert needed
-    assert (keys_in(found.changes), found.notes) == (needed, [])
-    if sql in before:
-        assert went_and_came(found) == (before[sql] - after, after - before[sql])
+    assert (keys_in(found.changes), found.notes) == (sorted(needed), [])

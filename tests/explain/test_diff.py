@@ -168,6 +168,7 @@ def test_mistakes_are_named(shop):
         (("delete from shop.sales", start), {}, "not a SELECT"),
         (("select * from _cdc.batches", start), {}, "keeps no history"),
         (("select '\udc80'", start), {}, "not valid UTF-8"),
+        (("select * from read_text('missing.txt')", start), {}, "cannot call read_text"),
         (("sample", start), {}, "on a schedule"),
         (("shop.sales", 99), {}, "no batch 99"),
         (("shop.sales", "soon"), {}, "--from cannot read `soon`"),

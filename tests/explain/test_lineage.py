@@ -100,7 +100,7 @@ def test_a_name_cannot_break_out_of_the_tree_or_of_mermaid(pipeline, capsys):
         ("regions", "north", ["cities Oslo", "customers 1", "sales 1"]),
         ("regions", None, ["sales 8"]),
         ("dim_customer", 3, ["cities Bern", "cities Bern", "customers 3"]),
-        ("dim_customer", {"id": 2, "is_current": True}, ["cities Oslo", "customers 2"]),
+        ("dim_customer.region", {"id": 2, "is_current": True}, ["cities Oslo", "customers 2"]),
         ("dim_customer.previous_tier", 4, ["cities Kiev", "customers 4", "customers 4"]),
         ("dim_customer", 9, ["sales 8"]),
         ("located", "id=2", ["cities Oslo", "customers 2"]),

@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from cdc_engine.errors import ConfigError
+from cdc_engine.explain.attempts import Attempts, despite_setbacks
 from cdc_engine.explain.catalog import Catalog, reading
 from cdc_engine.explain.column_lineage import Lineage, column_lineage
 from cdc_engine.explain.diff import Diff, diff
 from cdc_engine.explain.moments import Moment
-from cdc_engine.explain.past import Attempts, despite_setbacks
 from cdc_engine.explain.row_lineage import RowLineage, row_lineage
 from cdc_engine.runtime.api.base import Base, as_names
 from cdc_engine.runtime.control import Request

@@ -42,6 +42,7 @@ log = structlog.get_logger()
 Describe = Callable[[str], tuple[Column, ...]]
 
 _NOT_ROW_LEVEL = (exp.AggFunc, exp.Window, exp.Explode, exp.Unnest, exp.Select, exp.SetOperation)
+_SUBTOTALS: dict[type, str] = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS"}
 
 
 def plan(select: exp.Query, inputs: Sequence[Input], describe: Describe) -> Relation:
@@ -109,6 +110,8 @@ class Planner:
         if free_aliases(select) or not all(source.alias for source in sources_of(select)):
             raise Unsupported("has a subquery in FROM that refers to its neighbours")
         _distinct(select.named_selects)
+        for what in filter(None, (_SUBTOTALS.get(type(node)) for node in own_nodes(select))):
+            raise Unsupported(f"uses {what}")
         origin = exp.Select(from_=select.args["from_"].copy(), joins=select.copy().args.get("joins"))
 
         def is_row_level(expression: exp.Expr) -> bool:
