@@ -1,45 +1,28 @@
 """A short tour: a live shop, its star, and a question about the past."""
 
-import os
-import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import psycopg
 import pyarrow as pa
 
-from cdc_engine.config.loader import load_project
-from cdc_engine.demo.servers import Postgres
+from cdc_engine.demo.opening import Shop, open_shop
 from cdc_engine.errors import CdcError
 from cdc_engine.runtime.pipeline import Pipeline
 
-SHOP = Path(__file__).parent / "shop"
 _BY_CITY = "select * from star.sales_by_city order by city"
 
 
 def tour(print_table: Callable[[pa.Table], None]) -> None:
-    print("Starting a throwaway PostgreSQL with a small shop in it.", flush=True)
-    with Postgres() as server, server.connect() as shop, tempfile.TemporaryDirectory() as folder:
-        shop.execute((SHOP / "shop.sql").read_bytes())
-        os.environ["SHOP_URL"] = server.url()
-        pipeline = Pipeline(load_project(SHOP).model_copy(update={"warehouse": Path(folder, "warehouse.duckdb")}))
-        print(f"The project is {SHOP / 'cdc.yaml'}.")
-        pipeline.snapshot()
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                _Tour(shop, pipeline, pool.submit(pipeline.run), print_table).give()
-            finally:
-                pipeline.stop()
-    print("\nThe server and the warehouse are gone again. To start on your own database, see the README.")
+    with open_shop() as (shop, pipeline, replicator):
+        _Tour(shop, pipeline, replicator, print_table).give()
 
 
 @dataclass(frozen=True)
 class _Tour:
-    shop: psycopg.Connection[tuple[Any, ...]]
+    shop: Shop
     pipeline: Pipeline
     replicator: Future[None]
     print_table: Callable[[pa.Table], None]

@@ -39,7 +39,9 @@ class Goal(Enum):
 
 class Capture:
     def __init__(self, shared: Shared, feed: Feed) -> None:
-        self._shared, self.feed, self.source = shared, feed, feed.source
+        self._vitals = shared.vitals.enrol(feed.name)
+        self._pulse = self._vitals.pulse
+        self._shared, self.feed, self.source = shared.beating(self._pulse), feed, feed.source
         self._log = log.bind(source=feed.name)
         self._open: Connector | None = None
         self.has_looked = False
@@ -50,7 +52,7 @@ class Capture:
         self._notices: set[str] = set()
         self._described_at = self._reported_at = time.monotonic()
         self._unreported = 0
-        self.reading = Reading(shared, feed)
+        self.reading = Reading(shared, feed, self._vitals)
         self.known = threading.Event()
         """Set once staging knows of every table, loaded or not, or the source has failed."""
 
@@ -67,6 +69,7 @@ class Capture:
         self.reading.is_patient = goal is Goal.FOLLOW
         retrying = retries.Retries(self._shared.stopping.wait, self._disconnect, TransientError)
         retrying.run(lambda: self._attempt(goal), without_limit=goal is Goal.FOLLOW)
+        self._pulse.end()
 
     def cancel(self) -> None:
         if connector := self._open:
@@ -93,6 +96,7 @@ class Capture:
     def _disconnect(self, error: TransientError, pause: float) -> None:
         self.close()
         if not isinstance(error, MoreMemoryGranted):
+            self._pulse.fail(pause, self._shared.vitals.patience)
             self.reading.note_outage(error, retries.ONE_SHOT_PATIENCE)
             if pause > 1 or not self.has_looked:
                 self.known.set()
@@ -108,6 +112,7 @@ class Capture:
                     self._hand_over(self.feed.writer(session, self._shared.write_lock, as_staged=True))
                 while not all(sibling.handed_over.wait(TICK) for sibling in self.siblings):
                     self._shared.stop_if_asked()
+                    self._pulse.beat()
                 self._pursue(goal, self.feed.writer(session, self._shared.write_lock))
             except QueryError as error:
                 raise WarehouseError(
@@ -158,6 +163,7 @@ class Capture:
 
     def _align(self, writer: SourceWriter, goal: Goal) -> None:
         """Make the source log the tables that it has now, and start the reads that they need."""
+        self._pulse.begin(is_long_step=True)
         connector, position = self._connector, writer.checkpoint.position
         resumable = position and connector.resume(position)
         if resumable and resumable != position:
@@ -246,8 +252,12 @@ class Capture:
 
     def _follow(self, writer: SourceWriter, until: Position | None, goes_on: Callable[[], bool]) -> None:
         """Ends at `until`, or between two transactions once `goes_on` says so."""
+        self._pulse.begin()
         if not (position := writer.checkpoint.position):
+            self._vitals.silence, self._vitals.level = 0.0, None
             while goes_on():
+                self._pulse.beat()
+                self._shared.vitals.succeed(self._vitals)
                 self._shared.stopping.wait(TICK)
                 self._shared.stop_if_asked()
             return
@@ -257,13 +267,21 @@ class Capture:
         ):
             for batch in batches:
                 self._shared.stop_if_asked()
+                self._pulse.beat()
+                self._vitals.silence = 0.0 if batch else self._vitals.silence + TICK
                 if batch and (tallies := writer.write(batch)) is not None and batch.position:
                     stream.acknowledge(batch.position)
+                    self._note_commit(writer.checkpoint.level_at)
                     if tallies or batch.lost:
                         self._unreported += sum(tally.read for tally in tallies.values())
                         self._shared.committed.set()
                 if not writer.inside_transaction and not goes_on():
                     return
+
+    def _note_commit(self, level_at: int) -> None:
+        self._shared.vitals.succeed(self._vitals)
+        if level_at > 0:
+            self._vitals.level = level_at / 1e6, time.time()
 
     def _goes_on(self, writer: SourceWriter, goal: Goal) -> bool:
         """Do what is due between batches. False if the stream has to end."""

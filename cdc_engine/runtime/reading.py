@@ -17,6 +17,7 @@ from cdc_engine.polling.schedule import Purpose, Schedule
 from cdc_engine.runtime.feeds import Feed
 from cdc_engine.runtime.full_read import Copies, FullRead
 from cdc_engine.runtime.shared import Shared
+from cdc_engine.runtime.vitals import Pulse, SourceVitals
 from cdc_engine.staging.publish import Outcome
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.staging.writer import SourceWriter
@@ -55,8 +56,8 @@ class Order:
 
 
 class Reading:
-    def __init__(self, shared: Shared, feed: Feed) -> None:
-        self._shared, self._feed, self._source = shared, feed, feed.source
+    def __init__(self, shared: Shared, feed: Feed, vitals: SourceVitals) -> None:
+        self._shared, self._feed, self._source, self._vitals = shared, feed, feed.source, vitals
         self._schedule = Schedule(shared.project.sources[feed.source], shared.project.timezone)
         self._reads: dict[FullRead, Order | None] = {}
         self._rests: dict[str, _Rest] = {}
@@ -104,7 +105,10 @@ class Reading:
         writer.begin_reads(schemas)
         copies = [writer.copies[schema.name] for schema in schemas]
         anchor = Anchor.ALONGSIDE if any(schema.is_followed for schema in schemas) else Anchor.NONE
-        self._reads[self._read(writer, schemas, order, anchor, lambda _: copies)] = order
+        pulse = self._new_pulse(schemas)
+        read = self._read(writer, schemas, order, anchor, lambda _: copies, pulse)
+        read.future.add_done_callback(lambda _: pulse.end())
+        self._reads[read] = order
         self._shared.committed.set()
 
     def start_log(self, writer: SourceWriter, schemas: Sequence[TableSchema], begun: Callable[[], None]) -> None:
@@ -182,6 +186,9 @@ class Reading:
                     "table read", table=table.target, rows=tally.read, changed=tally.applied, seconds=seconds
                 )
                 self._rests.pop(table.name, None)
+                if pulse := self._vitals.reads.get(table.name):
+                    pulse.usual_seconds = max(pulse.usual_seconds, seconds)
+                    pulse.succeed()
                 del self._spoilt[table.name]
                 if order and order.awaits(table.name):
                     order.outcomes[table.name] = outcome
@@ -191,6 +198,8 @@ class Reading:
     def drop_outdated(self, writer: SourceWriter, schemas: Sequence[TableSchema]) -> None:
         """Give up the copies that can come to nothing. The other tables of their reads are taken up again."""
         self._spoilt.update(writer.broken)
+        for name in self._vitals.reads.keys() - {schema.name for schema in schemas}:
+            del self._vitals.reads[name]
         sound = {name for name, copy in writer.copies.items() if copy.schema in schemas and name not in writer.broken}
         for read in [read for read in self._reads if any(schema.name not in sound for schema in read.schemas)]:
             read.cancel()
@@ -220,6 +229,9 @@ class Reading:
     def _give_up(self, order: Order, error: SourceError) -> None:
         if order in self.orders:
             self.orders.remove(order)
+            for name in order.names:
+                if (pulse := self._vitals.reads.get(name)) and not pulse.is_active:
+                    pulse.succeed()  # Nobody wants that read any more.
             order.error = error
             order.done.set()
 
@@ -232,12 +244,15 @@ class Reading:
         begin: Callable[[Position | None], None],
     ) -> FullRead:
         """Returns once it is over. `begin` runs in its thread, and may use the writer, as this one only waits."""
+        pulse, self._vitals.silence = self._vitals.pulse, 0.0
+        pulse.begin(is_long_step=True)
 
         def copies(position: Position | None) -> list[StagedTable]:
             begin(position)
+            pulse.begin(is_long_step=True)
             return [writer.copies[schema.name] for schema in schemas]
 
-        read = self._read(writer, schemas, order, anchor, copies)
+        read = self._read(writer, schemas, order, anchor, copies, pulse)
         self._reads[read] = order
         while wait([read.future], timeout=0.05).not_done:
             self._shared.stop_if_asked()
@@ -245,14 +260,33 @@ class Reading:
         return read
 
     def _read(
-        self, writer: SourceWriter, schemas: Sequence[TableSchema], order: Order | None, anchor: Anchor, copies: Copies
+        self,
+        writer: SourceWriter,
+        schemas: Sequence[TableSchema],
+        order: Order | None,
+        anchor: Anchor,
+        copies: Copies,
+        pulse: Pulse,
     ) -> FullRead:
         strategies = {}
         for schema in schemas:
             # The log may have needed a row that a read of some buckets did not have.
             purpose = "reread" if self._spoilt[schema.name] else order.purpose if order else "capture"
             strategies[schema.name] = self._schedule.strategy(schema, writer.tables.get(schema.name), purpose)
-        return FullRead(self._shared, self._feed, schemas, strategies, anchor, copies)
+        return FullRead(self._shared.beating(pulse), self._feed, schemas, strategies, anchor, copies)
+
+    def _new_pulse(self, schemas: Sequence[TableSchema]) -> Pulse:
+        """It takes over what the last reads of these tables have shown."""
+        pulses = self._vitals.reads
+        earlier = [pulses[schema.name] for schema in schemas if schema.name in pulses]
+        pulse = Pulse(
+            self._shared.vitals.clock,
+            usual_seconds=max((each.usual_seconds for each in earlier), default=0.0),
+            failures=min((each.failures for each in earlier if each.failures), default=None),
+        )
+        pulse.begin(is_long_step=True)
+        pulses.update((schema.name, pulse) for schema in schemas)
+        return pulse
 
     def _taken(self) -> set[str]:
         """The tables that are being read, or rest after a failure."""
@@ -266,6 +300,9 @@ class Reading:
         longer = (2 * self._rests[name].seconds for name in names if name in self._rests)
         seconds = min(max(longer, default=FIRST_REST), LONGEST_REST)
         self._rests |= dict.fromkeys(names, _Rest(seconds, time.monotonic() + seconds))
+        self._vitals.pulse.retries += 1
+        for pulse in {self._vitals.reads[name] for name in names if name in self._vitals.reads}:
+            pulse.fail(seconds, self._shared.vitals.patience)
         log.warning("trying a read again", source=self._source, tables=names, cause=error.problem, seconds=seconds)
 
 

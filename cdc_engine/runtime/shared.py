@@ -3,10 +3,13 @@
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from cdc_engine.config.project import Project
 from cdc_engine.errors import Interrupted
+from cdc_engine.runtime.observed import Observed, ObservedLock
+from cdc_engine.runtime.vitals import Pulse, Vitals
 from cdc_engine.warehouse.adapter import Warehouse
 
 Progress = Callable[[str, int, int | None], None]
@@ -24,6 +27,15 @@ class Shared:
     """Set on that request, and at the first failure."""
     write_lock: threading.Lock = field(default_factory=threading.Lock)
     committed: threading.Event = field(default_factory=threading.Event)
+    vitals: Vitals = field(default_factory=Vitals)
+
+    def beating(self, pulse: Pulse) -> "Shared":
+        """The same, except that if anyone is watching, each use of the warehouse is a beat of `pulse`."""
+        if not self.vitals.patience:
+            return self
+        warehouse: Any = Observed(self.warehouse, pulse, self.vitals.warehouse)
+        write_lock: Any = ObservedLock(self.write_lock, pulse)
+        return replace(self, warehouse=warehouse, write_lock=write_lock)
 
     def stop_if_asked(self) -> None:
         if self.stopping.is_set() or self.asked_to_stop.is_set():

@@ -40,7 +40,9 @@ class Watch:
     """`accept` and `compare` are for any thread."""
 
     def __init__(self, shared: Shared, source: str) -> None:
-        self._shared, self.source, self._config = shared, source, shared.project.sources[source]
+        self._vitals = shared.vitals.enrol(source, is_folder=True)
+        self._pulse = self._vitals.pulse
+        self._shared, self.source, self._config = shared.beating(self._pulse), source, shared.project.sources[source]
         self._folder, self._shaping = sources.open_folder(shared.project, source), Options(shared.project, source)
         self._tables = [FileTable(shared.project, source, name, self._shaping) for name in self._config.tables]
         self._inboxes: list[Inbox] = []
@@ -61,6 +63,7 @@ class Watch:
     def run(self, goal: Goal) -> None:
         retrying = retries.Retries(self._shared.stopping.wait, self._report_failure, TransientError)
         retrying.run(lambda: self._pursue(goal), without_limit=goal is Goal.FOLLOW)
+        self._pulse.end()
 
     def raise_problems(self) -> None:
         held = [record for inbox in self._inboxes for record in inbox.register.held]
@@ -140,6 +143,7 @@ class Watch:
                 self._archive.sweep(self._inboxes, listing)
                 deadline += time.monotonic() - started
             self.has_looked = True
+            self._shared.vitals.succeed(self._vitals)
             if not awaited or time.monotonic() > deadline:
                 self.unsettled = set()
                 if not self.known.is_set():
@@ -147,7 +151,9 @@ class Watch:
                 self.known.set()
                 if goal is not Goal.FOLLOW:
                     return
-            self._shared.stopping.wait(least_pause if awaited else max(least_pause, self._interval()))
+            pause = least_pause if awaited else max(least_pause, self._interval())
+            self._pulse.begin(is_long_step=True, after=pause)
+            self._shared.stopping.wait(pause)
 
     def _take(self, inbox: Inbox, listing: Sequence[Listed]) -> list[Listed]:
         """Returns the files that are still being written."""
@@ -205,6 +211,7 @@ class Watch:
                 for chunk in ahead:
                     self._shared.stop_if_asked()
                     if chunk:
+                        self._pulse.beat()
                         yield chunk
                         progress(target, count := count + len(chunk.lines), None)
         finally:
@@ -230,8 +237,10 @@ class Watch:
             log.info("watching", source=self.source, tables=len(self._tables))
 
     def _report_failure(self, error: TransientError, pause: float) -> None:
-        if not isinstance(error, MoreMemoryGranted) and (pause > 1 or not self.has_looked):
-            self.known.set()
+        if not isinstance(error, MoreMemoryGranted):
+            self._pulse.fail(pause, self._shared.vitals.patience)
+            if pause > 1 or not self.has_looked:
+                self.known.set()
         log.warning("trying again", source=self.source, cause=error.problem, seconds=round(pause, 1))
 
 

@@ -21,31 +21,47 @@ from cdc_engine.errors import ConfigError
 
 commands = typer.Typer()
 
+Http = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDR", help="Serve a status page, /metrics and /healthz at HOST:PORT, or a PORT of loopback."
+    ),
+]
 
-@commands.command(epilog=examples("cdc demo"))
-def demo(config: Annotated[Path, typer.Option("--config", "-c", hidden=True)] = DEFAULT) -> None:
-    """Watch a small shop on a throwaway PostgreSQL reach a star. Ends by itself."""
+
+@commands.command(epilog=examples("cdc demo", "cdc demo --http 8080"))
+def demo(config: Annotated[Path, typer.Option("--config", "-c", hidden=True)] = DEFAULT, http: Http = None) -> None:
+    """Watch a small shop on a throwaway PostgreSQL reach a star. Ends by itself, or with --http at Ctrl-C."""
     from cdc_engine.cli.output import print_table
+    from cdc_engine.demo.live import show
     from cdc_engine.demo.tour import tour
     from cdc_engine.runtime.logs import configure_logs
 
     configure_logs(logging.WARNING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    tour(print_table)
+    if http is None:
+        tour(print_table)
+    else:
+        show(http)
 
 
-@commands.command(epilog=examples("cdc run", "cdc run --once --env prod"))
+@commands.command(epilog=examples("cdc run", "cdc run --http 8080", "cdc run --once --env prod"))
 def run(
     config: Config = DEFAULT,
     env: Env = None,
     once: Annotated[bool, typer.Option("--once", help="Take what was committed before now, then exit.")] = False,
+    http: Http = None,
+    stuck_after: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Fail /healthz after this long without progress.  [default: 30]"),
+    ] = None,
     verbose: Verbose = False,
 ) -> None:
     """Replicate, and keep the models current. Loads first where that is needed."""
     from cdc_engine.cli.progress import progress_bars
 
     with progress_bars() as progress:
-        stoppable(config, env, verbose).run(once, progress=progress)
+        stoppable(config, env, verbose).run(once, progress=progress, http=http, stuck_after=stuck_after)
 
 
 @commands.command(epilog=examples("cdc snapshot", "cdc snapshot --table shop.orders", "cdc snapshot --adopt shop"))

@@ -6,9 +6,9 @@ A request is JSON. One called `x` is met by `_answer_x(session, request)` if it 
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 from tenacity import retry, retry_if_exception_type
@@ -24,6 +24,9 @@ from cdc_engine.runtime.shared import Progress, Shared
 from cdc_engine.runtime.status import warehouse_status
 from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Overtaken, Warehouse, WarehouseAway
+
+if TYPE_CHECKING:
+    from cdc_engine.runtime.monitor.monitor import Monitor
 
 log = structlog.get_logger()
 
@@ -43,7 +46,14 @@ class Base:
     def _graph(self) -> Graph:
         return Graph(self.project)
 
-    def _run(self, work: Callable[[Replicator], None], progress: Progress | None, *, ends: bool = True) -> None:
+    def _run(
+        self,
+        work: Callable[[Replicator], None],
+        progress: Progress | None,
+        *,
+        ends: bool = True,
+        monitor: "Monitor | None" = None,
+    ) -> None:
         """Starts over whenever the warehouse goes away. If it is not there at first, a setting is likelier wrong."""
         was_reached = False
 
@@ -52,7 +62,7 @@ class Base:
             if was_reached and self._stopping.is_set():
                 raise Interrupted
             try:
-                with self._replicator(progress) as replicator:
+                with self._replicator(progress, monitor) as replicator:
                     was_reached = True
                     work(replicator)
             except InUse as error:
@@ -62,6 +72,8 @@ class Base:
         def failed(error: WarehouseAway, pause: float) -> None:
             if not was_reached:
                 raise error
+            if monitor:
+                monitor.vitals.warehouse.fail(pause, monitor.vitals.patience)
             log.warning("trying the warehouse again", cause=error.problem, seconds=round(pause, 1))
 
         try:
@@ -73,7 +85,7 @@ class Base:
             self._stopping = threading.Event()
 
     @contextmanager
-    def _replicator(self, progress: Progress | None) -> Iterator[Replicator]:
+    def _replicator(self, progress: Progress | None, monitor: "Monitor | None" = None) -> Iterator[Replicator]:
         graph = self._graph
 
         def answer(request: Request) -> Any:
@@ -89,7 +101,7 @@ class Base:
         with access.own(self.project) as ownership:
             shared = Shared(self.project, ownership.warehouse, ownership.id, self._stopping, progress)
             replicator = Replicator(shared, graph)
-            with ownership.serving(answer):
+            with monitor.attached(shared) if monitor else nullcontext(), ownership.serving(answer):
                 try:
                     yield replicator
                 finally:

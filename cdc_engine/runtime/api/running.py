@@ -1,9 +1,11 @@
 """Replicating, and how far it has got."""
 
+import socket
 import threading
 from collections.abc import Iterable
 from contextlib import closing, suppress
 
+from cdc_engine.errors import ConfigError
 from cdc_engine.runtime import access
 from cdc_engine.runtime.api.base import Base, as_names, known_names
 from cdc_engine.runtime.capture import Goal
@@ -31,9 +33,34 @@ class Running(Base):
                 return
         self._run(lambda replicator: replicator.run(Goal.SNAPSHOT, reread=reread, adopt=adopted), progress)
 
-    def run(self, once: bool = False, *, progress: Progress | None = None) -> None:
-        """Replicate until `stop` is called. With `once`, take what was committed before the call, and return."""
-        self._run(lambda replicator: replicator.run(Goal.CATCH_UP if once else Goal.FOLLOW), progress, ends=once)
+    def run(
+        self,
+        once: bool = False,
+        *,
+        progress: Progress | None = None,
+        http: str | int | socket.socket | None = None,
+        stuck_after: float | None = None,
+    ) -> None:
+        """Replicate until `stop` is called. With `once`, take what was committed before the call, and return.
+
+        Meanwhile `/`, `/metrics` and `/healthz` are served at `http`: a port of loopback, `host:port`, or a listening
+        socket, which is closed at the end. The health check fails after `stuck_after` seconds without progress.
+        """
+
+        def work(replicator: Replicator) -> None:
+            replicator.run(Goal.CATCH_UP if once else Goal.FOLLOW)
+
+        if http is None:
+            if stuck_after is not None:
+                raise ConfigError("--stuck-after is for the health check, which is not being served.", "Add --http.")
+            self._run(work, progress, ends=once)
+            return
+        # Imported here, so that other runs do not wait for it.
+        from cdc_engine.runtime.monitor.monitor import Monitor
+
+        monitor = Monitor(self._graph, stuck_after, progress)
+        with monitor.serving(http):
+            self._run(work, monitor.note_progress, ends=once, monitor=monitor)
 
     def status(self) -> Status:
         status: Status = self._read({"command": "status"})
