@@ -78,7 +78,9 @@ def test_a_source_that_goes_away(tmp_path):
 
 def test_connections_that_stall_without_closing(source, line):
     with serving(source.project()) as served:
-        served.await_live("shop.t")
+        served.await_metric(1, "cdc_table_rows_applied_total", "shop.t")
+        source.sql("update t set v = 'by the log'")
+        served.await_metric(2, "cdc_table_rows_applied_total", "shop.t")
         with line.frozen(b"replication"):
             served.await_stuck("source_silent", "The log of source shop has been silent")
             source.sql("insert into t values (2, 'b')")
@@ -146,17 +148,16 @@ def test_a_warehouse_that_is_busy_with_one_long_statement_is_healthy(source, pos
     with serving(team.project(source)) as served:
         served.await_live("shop.t")
         team.sql("""
-            create table public.hold as select 1 as one; grant select on public.hold to public;
             create function public.dawdle() returns trigger language plpgsql as $$ begin
-                perform pg_sleep(600) from public.hold; return null;
+                perform pg_sleep(600); return null;
             end $$
         """)
         with postgres.connect(team.name) as admin:
             admin.execute("create trigger slow after update on _cdc.sources execute function public.dawdle()")
-        asleep = "from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
-        eventually(lambda: team.sql(f"select {asleep}"))
+        asleep = "select pid from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
+        eventually(lambda: team.sql(asleep))
         served.await_healthy(after=4 * STUCK_AFTER)
-        assert team.sql(f"select {asleep}")
+        assert team.sql(asleep)
 
 
 def test_a_first_load_is_healthy_while_it_moves_and_stuck_once_it_stops(source, monkeypatch):
