@@ -9,7 +9,7 @@ from cdc_engine.demo.opening import Shop, open_shop
 from cdc_engine.web.address import listen
 
 _CITIES = ("Lisbon", "Oslo", "Porto", "Vienna")
-_PAUSE = 0.25
+_PAUSE = 0.5
 
 
 def show(address: str) -> None:
@@ -28,6 +28,6 @@ def show(address: str) -> None:
 
 def _trade(shop: Shop, seconds: float) -> None:
     """Business comes in waves, so that the charts have something to show."""
-    shop.execute("call place_orders(%s)", [round(12 + 9 * math.sin(seconds / 7)) + random.randrange(4)])
+    shop.execute("call place_orders(%s)", [round(14 + 6 * math.sin(seconds / 9) + 4 * math.sin(seconds / 31))])
     if random.random() < 0.02:
         shop.execute("update customers set city = %s where id = %s", [random.choice(_CITIES), random.randint(1, 4)])

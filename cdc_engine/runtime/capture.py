@@ -52,6 +52,7 @@ class Capture:
         self._notices: set[str] = set()
         self._described_at = self._reported_at = time.monotonic()
         self._unreported = 0
+        self._last_heard: tuple[Position | None, int] = None, 0
         self.reading = Reading(shared, feed, self._vitals)
         self.known = threading.Event()
         """Set once staging knows of every table, loaded or not, or the source has failed."""
@@ -267,8 +268,7 @@ class Capture:
         ):
             for batch in batches:
                 self._shared.stop_if_asked()
-                self._pulse.beat()
-                self._vitals.silence = 0.0 if batch else self._vitals.silence + TICK
+                self._note_news(batch)
                 if batch and (tallies := writer.write(batch)) is not None and batch.position:
                     stream.acknowledge(batch.position)
                     self._note_commit(writer.checkpoint.level_at)
@@ -277,6 +277,14 @@ class Capture:
                         self._shared.committed.set()
                 if not writer.inside_transaction and not goes_on():
                     return
+
+    def _note_news(self, batch: ChangeBatch | None) -> None:
+        """A stream makes its idle batches by our own clock, so one that repeats the last is no sign of the source."""
+        self._pulse.beat()
+        if batch and (not batch.position or (batch.position, batch.source_time) != self._last_heard):
+            self._vitals.silence, self._last_heard = 0.0, (batch.position, batch.source_time)
+        elif not batch:
+            self._vitals.silence += TICK
 
     def _note_commit(self, level_at: int) -> None:
         self._shared.vitals.succeed(self._vitals)

@@ -65,7 +65,7 @@ class SourceVitals:
     reads: dict[str, Pulse] = field(default_factory=dict)
     """Each table's latest full read or poll."""
     silence: float = 0.0
-    """Seconds spent waiting for the log since its last batch. Even an idle log sends those."""
+    """Seconds spent waiting for the log since it last said anything. Even an idle one tells the time."""
     level: tuple[float, float] | None = None
     """In Unix time: the source's clock at the checkpoint, and ours when that was committed."""
 

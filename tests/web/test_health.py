@@ -1,12 +1,14 @@
 """Real faults under a running replicator: the check fails and says why, and passes again when they end."""
 
 import threading
+import time
 
 import pytest
 
 from cdc_engine.demo.servers import Postgres
 from cdc_engine.runtime import full_read
 from cdc_engine.runtime.monitor import health
+from cdc_mysql.log import Dump
 from cdc_postgres.stream import PostgresStream
 from tests.support.landing import Landing, csv
 from tests.support.mysql import MySQLSource
@@ -50,13 +52,19 @@ def test_idle_logs_and_nightly_polls_and_folders_are_healthy(source):
         assert served.metric("cdc_table_lag_seconds", "polled.nightly") > 3 * STUCK_AFTER
 
 
-def test_an_idle_binlog_is_healthy(mariadb, tmp_path):
+def test_an_idle_binlog_is_healthy_and_a_stalled_one_is_not(mariadb, tmp_path, monkeypatch):
+    read, is_stalled = Dump.read, threading.Event()
+    monkeypatch.setattr(Dump, "read", lambda dump, wait: time.sleep(wait) if is_stalled.is_set() else read(dump, wait))
     with MySQLSource(mariadb, "idle_binlog", tmp_path) as source:
         source.sql("create table t (id int primary key)")
         with serving(source.project()) as served:
             served.await_live("shop.t")
             served.await_healthy(after=3 * STUCK_AFTER)
             assert served.metric("cdc_source_retained_bytes", "shop") is None
+            is_stalled.set()
+            served.await_stuck("source_silent", "The log of source shop")
+            is_stalled.clear()
+            served.await_healthy()
 
 
 def test_a_source_that_goes_away(tmp_path):

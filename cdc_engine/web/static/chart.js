@@ -6,9 +6,10 @@ const HEIGHT = 116, LEFT = 50, TOP = 8, BOTTOM = 20;
 const SHORTEST = 60;
 
 export class Chart {
-  // Each of `series` is a field of the points and its label. The axis reaches at least `least`.
-  constructor(section, series, format, least) {
-    Object.assign(this, { series, format, least, points: [], pointer: null });
+  // Each of `series` is a field of the points and its label. The axis reaches at least `least`, and ends at a round
+  // number of what `unitOf` gives for its height.
+  constructor(section, series, format, least, unitOf = () => 1) {
+    Object.assign(this, { series, format, least, unitOf, points: [], pointer: null });
     this.figures = html("div", { class: "figures" });
     this.plot = svg("svg", { height: HEIGHT, role: "img", "aria-label": `${section.textContent} over time` });
     section.append(this.figures, this.plot);
@@ -27,7 +28,8 @@ export class Chart {
     const end = points.at(-1)?.time ?? Date.now() / 1000;
     const start = Math.min(points[0]?.time ?? end, end - SHORTEST);
     const values = points.flatMap((point) => this.series.map(([field]) => point[field])).filter((v) => v !== null);
-    const top = roundUp(Math.max(this.least, ...values));
+    const highest = Math.max(this.least, ...values);
+    const top = this.unitOf(highest) * roundUp(highest / this.unitOf(highest));
     const x = (time) => LEFT + ((time - start) / (end - start)) * (width - LEFT - 4);
     const y = (value) => TOP + (1 - value / top) * (HEIGHT - TOP - BOTTOM);
 

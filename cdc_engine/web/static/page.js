@@ -3,7 +3,7 @@
 import { Chart } from "./chart.js";
 import { Flow } from "./flow.js";
 import {
-  badge, bytes, clock, compact, counted, duration, grid, html, percent, toneOf, update, whole, worstFirst,
+  badge, bytes, clock, compact, counted, duration, grid, html, percent, timeUnit, toneOf, update, whole, worstFirst,
 } from "./parts.js";
 
 const INTERVAL = 2000, TIMEOUT = 8000;
@@ -12,7 +12,7 @@ const OLD_SAMPLE = 30; // Seconds.
 const part = (id) => document.getElementById(id);
 const sum = (things, field) => things.reduce((total, thing) => total + (thing[field] ?? 0), 0);
 
-const lag = new Chart(part("lag"), [["lag", "capture"], ["model_lag", "models"]], duration, 1);
+const lag = new Chart(part("lag"), [["lag", "capture"], ["model_lag", "models"]], duration, 1, (top) => timeUnit(top)[0]);
 const throughput = new Chart(part("throughput"), [["rate", "rows a second"]], compact, 10);
 const retained = new Chart(part("retained"), [["retained", "kept for this project"]], bytes, 1000);
 const flow = new Flow(part("flow"));
@@ -77,7 +77,7 @@ function drawAttention(things) {
     const names = things.filter(test).map((thing) => thing.name);
     return names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
   };
-  const items = latest.problems.map(({ text }) => item("stuck", `${text} The replicator's log may say more.`));
+  const items = latest.problems.map(({ text }) => item("stuck", text));
   for (const [state, names, words, command] of [
     ["failed", those((thing) => thing.state === "failed"), "Cannot be computed:", "cdc status"],
     ["held", those((thing) => thing.state === "held"), "Held by an audit:", "cdc status"],

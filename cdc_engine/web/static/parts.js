@@ -32,8 +32,11 @@ export const percent = known((share) => `${short(Math.abs(share) * 100)}%`);
 export const counted = (count, thing) => `${whole(count)} ${thing}${count === 1 ? "" : "s"}`;
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString([], { hourCycle: "h23" });
 
+export const timeUnit = (seconds) =>
+  [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+
 export const duration = known((seconds) => {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  const [size, unit] = timeUnit(seconds);
   return `${short(Number((seconds / size).toFixed(seconds < 1 ? 2 : 1)))} ${unit}`;
 });
 
