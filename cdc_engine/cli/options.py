@@ -4,13 +4,15 @@ import gc
 import logging
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cdc_engine.errors import CdcError, ConfigError
+from cdc_engine.errors import CdcError, ConfigError, Interrupted
 
 if TYPE_CHECKING:
     from cdc_engine.runtime.pipeline import Pipeline
@@ -19,6 +21,8 @@ Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="Th
 Env = Annotated[str | None, typer.Option(metavar="NAME", help="Lay cdc.NAME.yaml over the project file.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log every batch and every model update.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
+AsOf = Annotated[str | None, typer.Option(metavar="TIME", help="Read staged tables as they were then.")]
+KnownAt = Annotated[str | None, typer.Option(metavar="TIME_OR_BATCH", help="Go by what the warehouse knew then.")]
 DEFAULT = Path("cdc.yaml")
 
 
@@ -79,6 +83,22 @@ def stoppable(config: Path, env: str | None, verbose: bool) -> "Pipeline":
     if asked:
         pipeline.stop()
     return pipeline
+
+
+@contextmanager
+def interruptible(remedy: str) -> Iterator[None]:
+    """For work that is abandoned rather than stopped. Ctrl-C and SIGTERM unwind it, so that it cleans up."""
+
+    def abandon(*_: object) -> None:
+        # A second signal would cut the cleaning short.
+        _on_stop_signals(signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    _on_stop_signals(abandon)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted(remedy=remedy) from None
 
 
 def _on_stop_signals(handler: "signal._HANDLER") -> None:

@@ -10,21 +10,27 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from cdc_engine.config.project import Project
 from cdc_engine.connector import Finding
-from cdc_engine.errors import WarehouseError
+from cdc_engine.errors import ConfigError, WarehouseError
 from cdc_engine.runtime import control
-from cdc_engine.warehouse.adapter import InUse, Server, Warehouse
+from cdc_engine.runtime.shared import cut_short
+from cdc_engine.warehouse.adapter import NO_BACKUPS, InUse, Server, Site, Warehouse
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
+from cdc_engine.warehouse.file_site import FileSite
 from cdc_engine.warehouse.format import initialise, read_id
+
+if TYPE_CHECKING:
+    from cdc_engine.warehouse.postgres import PostgresWarehouse
 
 # A command that only reads holds the file briefly, and a replicator takes a moment to start or end.
 _patiently = retry(retry=retry_if_exception_type(InUse), stop=stop_after_delay(5), wait=wait_fixed(0.05), reraise=True)
@@ -38,7 +44,9 @@ class Ownership:
 
     @contextmanager
     def serving(self, answer: control.Answer) -> Iterator[None]:
-        with control.serving(answer, self.warehouse.interrupt) as socket:
+        # On a server, those who only read have connections of their own.
+        visit = self.warehouse.visit if isinstance(self.warehouse, DuckDBWarehouse) else lambda _: nullcontext()
+        with control.serving(answer, self.warehouse.interrupt, visit) as socket:
             _announce(self._lock_file, socket=os.fspath(socket))
             yield
 
@@ -46,6 +54,37 @@ class Ownership:
 @contextmanager
 def own(project: Project) -> Iterator[Ownership]:
     """Become the one writer of what the project has, creating the warehouse if need be."""
+    with _locked(project) as lock_file, _writing(project) as (warehouse, warehouse_id):
+        yield Ownership(warehouse, warehouse_id, lock_file)
+
+
+@contextmanager
+def vacated(project: Project) -> Iterator[Site]:
+    """Keep every replicator away from the warehouse, so as to replace it."""
+    with _locked(project), closing(_site(project)) as site:
+        yield site
+
+
+def refuse_trino(project: Project) -> None:
+    if project.is_on_trino:
+        raise ConfigError(*NO_BACKUPS)
+
+
+@_patiently
+def _site(project: Project) -> Site:
+    if not project.server:
+        return FileSite(project.warehouse, project.timezone)
+    server = _postgres(project)
+    try:
+        server.claim_all(_parts(project))
+    except BaseException:
+        server.close()
+        raise
+    return server
+
+
+@contextmanager
+def _locked(project: Project) -> Iterator[IO[str]]:
     path = _lock_path(project)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,14 +100,13 @@ def own(project: Project) -> Iterator[Ownership]:
         except BlockingIOError:
             raise WarehouseError(
                 f"Another cdc process (pid {holder.get('pid', 'unknown')}) is using {_named(project)}.",
-                "Stop it first. query, status, check, verify, rebuild and snapshot --table work beside it.",
+                "Stop it first: this needs the warehouse to itself. Commands that only read work beside a replicator.",
             ) from None
         if "socket" in holder:
             control.remove_abandoned(Path(holder["socket"]))
         _announce(lock_file)
         try:
-            with _writing(project) as (warehouse, warehouse_id):
-                yield Ownership(warehouse, warehouse_id, lock_file)
+            yield lock_file
         finally:
             lock_file.truncate(0)
 
@@ -80,11 +118,20 @@ def ask_owner(project: Project, request: control.Request, stopping: threading.Ev
     return control.ask(Path(socket), request, stopping)
 
 
-@_patiently
 def read(project: Project, request: control.Request, answer: Callable[[Warehouse | None, bool], Any]) -> Any:
     """`answer` gets the warehouse, or None if there is none yet, and whether the project is running."""
+    request = request | {"only_reads": True}
     if not project.server:
-        with suppress(OSError):
+        # Patience starts only afterwards, since a long read may be cut off by the replicator's stop.
+        with _unless_unanswered(project):
+            return ask_owner(project, request)
+    return _read(project, request, answer)
+
+
+@_patiently
+def _read(project: Project, request: control.Request, answer: Callable[[Warehouse | None, bool], Any]) -> Any:
+    if not project.server:
+        with _unless_unanswered(project):
             return ask_owner(project, request)
         if not project.warehouse.exists():
             return answer(None, False)
@@ -94,7 +141,25 @@ def read(project: Project, request: control.Request, answer: Callable[[Warehouse
         with closing(warehouse.session()) as session:
             is_warehouse = read_id(session) is not None
         is_running = bool(server and request["command"] == "status" and server.is_claimed(_parts(project)))
-        return answer(warehouse if is_warehouse else None, is_running)
+        # In a thread, because this one would not see Ctrl-C until a statement ended.
+        with ThreadPoolExecutor(1, "cdc-read") as pool:
+            reading = pool.submit(answer, warehouse if is_warehouse else None, is_running)
+            try:
+                return reading.result()
+            finally:
+                cut_short([reading], warehouse.interrupt)
+
+
+@contextmanager
+def _unless_unanswered(project: Project) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise WarehouseError(
+            f"Another user's replicator has {_named(project)}.", "Run this command as that user."
+        ) from None
+    except OSError:
+        pass
 
 
 def check(project: Project) -> list[Finding]:
@@ -129,6 +194,10 @@ def _server(project: Project) -> Server:
         from cdc_engine.warehouse.trino import TrinoWarehouse
 
         return TrinoWarehouse(project.server or "", project.timezone)
+    return _postgres(project)
+
+
+def _postgres(project: Project) -> "PostgresWarehouse":
     from cdc_engine.warehouse.postgres import PostgresWarehouse
 
     return PostgresWarehouse(project.server or "", project.timezone, project.star, project.grants)

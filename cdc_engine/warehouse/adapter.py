@@ -4,7 +4,7 @@ Statements arrive in the working dialect (`cdc_engine.sql`), and an adapter rend
 A statement that fails for its text or data raises `QueryError`; any other failure is a `WarehouseError`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
@@ -12,9 +12,14 @@ import pyarrow as pa
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import TransientError, WarehouseError
+from cdc_engine.warehouse.kept import Dumped, Kept
 from cdc_engine.warehouse.pieces import Take
 
 Turn = Literal["batches", "models"]
+NO_BACKUPS = (
+    "A warehouse on Trino is not backed up or restored through cdc.",
+    "Stop the replicator, and copy the catalog's metastore and its storage together. `cdc export` copies tables.",
+)
 
 
 class MoreMemoryGranted(TransientError):
@@ -66,6 +71,12 @@ class Session(Protocol):
     def stream(self, query: str, take: Take) -> None:
         """As `read`, a piece at a time. `take` must not use this session."""
 
+    def contents(self) -> list[Kept]:
+        """What a backup takes, as the open transaction sees it."""
+
+    def dump(self, table: Kept, take: Take) -> None:
+        """A table's rows, exactly, in a form that only this adapter has to read."""
+
     def bind(self, query: str) -> None:
         """Raises `QueryError` unless DuckDB would take the query. Runs nothing."""
 
@@ -107,6 +118,18 @@ class Warehouse(Protocol):
 
         On DuckDB that is done by the time the warehouse is closed.
         """
+
+    def close(self) -> None: ...
+
+
+class Site(Protocol):
+    """Where a warehouse is or will be, with no replicator on it."""
+
+    def present(self) -> Warehouse | None:
+        """Raises `WarehouseError` if what is there cannot be opened."""
+
+    def replace(self, contents: Sequence[Kept], dumped: Dumped, finish: Callable[[Session], None]) -> Warehouse:
+        """All or nothing. `finish` runs in a transaction on the new contents, before anyone else can see them."""
 
     def close(self) -> None: ...
 

@@ -15,10 +15,11 @@ import pyarrow as pa
 
 from cdc_engine.changes import Column
 from cdc_engine.errors import CdcError, Interrupted, QueryError, WarehouseError
-from cdc_engine.sql import literal
+from cdc_engine.sql import declared, literal, quote
 from cdc_engine.warehouse import afresh
 from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Turn
 from cdc_engine.warehouse.guard import refuse_effects
+from cdc_engine.warehouse.kept import Kept
 from cdc_engine.warehouse.pieces import Take, pieces_of, with_types
 from cdc_engine.warehouse.visits import Visits
 
@@ -39,7 +40,7 @@ _KINDS = {
     "IO": duckdb.IOException,
 }
 _VECTOR_ROWS = 2048
-NOT_IN_ARROW = re.compile(r"(TIME WITH TIME ZONE|BIT|BIGNUM|UHUGEINT|VARIANT)(\[\d*\])*")
+_NOT_IN_ARROW = re.compile(r"(TIME WITH TIME ZONE|BIT|BIGNUM|UHUGEINT|VARIANT)(\[\d*\])*")
 """Arrow would change these values or show their raw bytes, so they are streamed as text."""
 
 
@@ -188,11 +189,23 @@ class DuckDBSession:
             refuse_effects(self._connection, query)
             result = self._connection.sql(query)
             names, types = result.columns, list(map(str, result.types))
-            if any(map(NOT_IN_ARROW.fullmatch, types)):
-                cells = (f"#{n}::VARCHAR" if NOT_IN_ARROW.fullmatch(t) else f"#{n}" for n, t in enumerate(types, 1))
+            if any(map(_NOT_IN_ARROW.fullmatch, types)):
+                cells = (f"#{n}::VARCHAR" if _NOT_IN_ARROW.fullmatch(t) else f"#{n}" for n, t in enumerate(types, 1))
                 result = result.project(", ".join(cells))
             for piece in _failing_as_duckdb(pieces_of(result.to_arrow_reader(_VECTOR_ROWS))):
                 take(with_types(piece.rename_columns(names), types))
+
+    def contents(self) -> list[Kept]:
+        own = "WHERE database_name = current_database() AND NOT internal ORDER BY ALL"
+        tables = self.rows(f"SELECT schema_name, table_name FROM duckdb_tables() {own}")
+        views = self.rows(f"SELECT schema_name, view_name, sql, true FROM duckdb_views() {own}")
+        return [Kept(s, n, declared(self.describe(quote(s, n)))) for s, n in tables] + [Kept(*view) for view in views]
+
+    def dump(self, table: Kept, take: Take) -> None:
+        # Arrow's interval counts nanoseconds, which overflow after 292 years.
+        cells = (f"{quote(c.name)}{'::VARCHAR' * (c.type == 'INTERVAL')}" for c in self.describe(table.relation))
+        listed = ", ".join(f"{cell} AS c{number}" for number, cell in enumerate(cells))
+        self.stream(f"SELECT {listed} FROM {table.relation}", take)
 
     def bind(self, query: str) -> None:
         with _translated(self._allow_memory):

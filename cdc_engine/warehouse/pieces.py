@@ -1,6 +1,7 @@
 """A result of any size, as Arrow tables of a bounded one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -10,6 +11,25 @@ Take = Callable[[pa.Table], None]
 """Is given each piece in order, and an empty one if there are no rows."""
 
 _TYPE = b"sql_type"
+
+
+class Sink(Protocol):
+    """Receives numbered results one after another, in this process or from another."""
+
+    def begin(self, about: Any) -> None:
+        """Comes first, and again if the read starts over. `about` is JSON."""
+
+    def add(self, number: int, piece: pa.Table) -> None: ...
+
+
+class Gathered:
+    """A sink that keeps one result in memory."""
+
+    def begin(self, about: Any) -> None:
+        self.pieces: list[pa.Table] = []
+
+    def add(self, number: int, piece: pa.Table) -> None:
+        self.pieces.append(piece)
 
 
 def pieces_of(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:

@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from cdc_engine.cli.options import DEFAULT, Config, Env, Format, examples, open_pipeline, print_result
+from cdc_engine.cli.options import (
+    DEFAULT,
+    AsOf,
+    Config,
+    Env,
+    Format,
+    KnownAt,
+    examples,
+    interruptible,
+    open_pipeline,
+    print_result,
+)
 from cdc_engine.errors import CdcError
 
 commands = typer.Typer()
@@ -22,15 +33,14 @@ def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT.")],
     config: Config = DEFAULT,
     env: Env = None,
-    as_of: Annotated[str | None, typer.Option(metavar="TIME", help="Read staged tables as they were then.")] = None,
-    known_at: Annotated[
-        str | None, typer.Option(metavar="TIME_OR_BATCH", help="Go by what the warehouse knew then.")
-    ] = None,
+    as_of: AsOf = None,
+    known_at: KnownAt = None,
     format: Annotated[Format, typer.Option(help="`json` is an array of objects.")] = Format.table,
 ) -> None:
     """Run read-only SQL on the warehouse, beside a running replicator too."""
-    pipeline = open_pipeline(config, env)
-    print_result(pipeline.query(sql, as_of=as_of, known_at=known_at), format, pipeline)
+    with interruptible("The query was ended."):
+        pipeline = open_pipeline(config, env)
+        print_result(pipeline.query(sql, as_of=as_of, known_at=known_at), format, pipeline)
 
 
 @commands.command(epilog=examples("cdc rejects", "cdc rejects --table erp.products -o rejects.csv"))

@@ -129,6 +129,11 @@ class Connection:
         with suppress(psycopg.Error):
             self.raw.cancel_safe(timeout=2)
 
+    def stop_if_cancelled(self) -> None:
+        """A cancel comes to nothing once the server has sent its last row."""
+        if self._is_cancelled:
+            raise Interrupted
+
     @contextmanager
     def errors(self) -> Iterator[None]:
         try:

@@ -32,6 +32,7 @@ def copied(connection: Connection, what: str) -> Generator[bytearray, None, None
             block += row
             if len(block) >= pieces.PIECE_BYTES:
                 yield block
+                connection.stop_if_cancelled()
                 block, is_first = bytearray(), False
     if block or is_first:
         yield block

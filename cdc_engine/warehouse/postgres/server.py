@@ -1,7 +1,7 @@
 """A PostgreSQL database as the warehouse, and the locks that keep a second writer out."""
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
 from hashlib import sha256
@@ -10,8 +10,9 @@ from weakref import WeakSet
 from cdc_engine.changes import Column
 from cdc_engine.errors import QueryError
 from cdc_engine.sql import literal, quote
-from cdc_engine.warehouse.adapter import InUse
+from cdc_engine.warehouse.adapter import InUse, Session
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
+from cdc_engine.warehouse.kept import Dumped, Kept
 from cdc_engine.warehouse.postgres import functions, grants
 from cdc_engine.warehouse.postgres.catalog import MADE, MARK, OURS
 from cdc_engine.warehouse.postgres.connection import Connection, parameters_of
@@ -43,7 +44,7 @@ class PostgresWarehouse:
                 keeper.raw.close()
                 raise InUse(
                     f"Another cdc process is writing {part} in the warehouse{self._holder(part)}.",
-                    "Stop it first. query, status and check work beside it, and on its own machine so do the rest.",
+                    "Stop it first. Commands that only read work beside it from any machine.",
                 )
             keeper.execute(f"SELECT pg_advisory_lock_shared({_key(part)}), pg_advisory_unlock({_key(part)})")
         self._keeper, self._parts = keeper, parts
@@ -57,6 +58,27 @@ class PostgresWarehouse:
         if with_grants:
             grants.apply(self._keeper, self._star, self._readers)
         self._keeper.execute(f"SELECT pg_advisory_unlock({_key(_SET_UP)})")
+
+    def claim_all(self, parts: Collection[str]) -> None:
+        """As `claim`, but refuses beside the writer of any part. Later ones wait until we are closed."""
+        self.claim(parts)
+        assert self._keeper
+        if self._keeper.rows(f"""
+            SELECT 1 FROM pg_locks JOIN pg_database AS d ON d.oid = database WHERE datname = current_database()
+            AND locktype = 'advisory' AND classid = {_LOCK_CLASS} AND pid <> pg_backend_pid()
+        """):
+            raise InUse("Another cdc process is writing the warehouse.", "Stop all of its replicators first.")
+
+    def present(self) -> "PostgresWarehouse":
+        return self
+
+    def replace(
+        self, contents: Sequence[Kept], dumped: Dumped, finish: Callable[[Session], None]
+    ) -> "PostgresWarehouse":
+        with closing(self.session()) as session, session.transaction():
+            session.replace_contents(contents, dumped)
+            finish(session)
+        return self
 
     def is_claimed(self, parts: Collection[str]) -> bool:
         return any(map(self._holder, parts))

@@ -13,10 +13,11 @@ from cdc_engine.errors import CdcError, QueryError
 from cdc_engine.sql import literal, quote
 from cdc_engine.warehouse.adapter import Turn
 from cdc_engine.warehouse.embedded import DuckDBSession
+from cdc_engine.warehouse.kept import Dumped, Kept
 from cdc_engine.warehouse.pieces import Take, joined
 from cdc_engine.warehouse.portable.names import Stored, folded, shortened
 from cdc_engine.warehouse.portable.stand_in import standing_in
-from cdc_engine.warehouse.postgres import catalog, copying, dialect, results, statements
+from cdc_engine.warehouse.postgres import catalog, copying, dialect, dumps, results, statements
 from cdc_engine.warehouse.postgres.connection import Connection
 from cdc_engine.warehouse.postgres.objects import Objects
 from cdc_engine.warehouse.postgres.scratch import FEW_ROWS, ScratchTables
@@ -107,6 +108,16 @@ class PostgresSession:
     def stream(self, query: str, take: Take) -> None:
         with self._stand_in(query) as stand_in, catalog.unchanged(self._connection):
             results.stream(self._connection, query, stand_in, lambda: self._translate(query)[0].sql, take)
+
+    def contents(self) -> list[Kept]:
+        return dumps.contents(self._connection)
+
+    def dump(self, table: Kept, take: Take) -> None:
+        dumps.dump(self._connection, table, take)
+
+    def replace_contents(self, contents: Sequence[Kept], dumped: Dumped) -> None:
+        dumps.replace(self._connection, self._objects, contents, dumped)
+        self._tables.clear()
 
     def bind(self, query: str) -> None:
         with self._stand_in(query) as stand_in:

@@ -14,10 +14,11 @@ import pyarrow as pa
 from sqlglot import exp
 
 from cdc_engine.changes import Column
-from cdc_engine.errors import QueryError
+from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.sql import DIALECT, literal, quote
-from cdc_engine.warehouse.adapter import Turn
+from cdc_engine.warehouse.adapter import NO_BACKUPS, Turn
 from cdc_engine.warehouse.embedded import DuckDBSession
+from cdc_engine.warehouse.kept import Kept
 from cdc_engine.warehouse.pieces import Take, with_types
 from cdc_engine.warehouse.portable.names import folded
 from cdc_engine.warehouse.portable.parsing import parse
@@ -136,6 +137,12 @@ class TrinoSession:
         result = self.read(query)
         with self._stand_in(*parse(query)) as stand_in:
             take(with_types(result, [column.type for column in stand_in.describe(query)]))
+
+    def contents(self) -> list[Kept]:
+        raise ConfigError(*NO_BACKUPS)
+
+    def dump(self, table: Kept, take: Take) -> None:
+        raise ConfigError(*NO_BACKUPS)
 
     def bind(self, query: str) -> None:
         with self._stand_in(*parse(query)) as stand_in:
