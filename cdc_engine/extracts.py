@@ -158,6 +158,10 @@ class Extract(Protocol):
     def omits_nulls(self) -> bool:
         """Whether its format lets a column go unnamed when no row has a value in it."""
 
+    @property
+    def binary(self) -> Collection[str]:
+        """The columns of bytes, which are read as hexadecimal only while they are not declared."""
+
     def originals(self, lines: NDArray[np.int64]) -> Iterator[pa.Table]:
         """`line` and `raw` of these rows. Reads the file again."""
 

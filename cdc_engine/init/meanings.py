@@ -43,7 +43,7 @@ GROUPING = _words(
 EVENT = _last_word(
     "order sale invoice payment purchase transaction transfer shipment delivery return refund rental booking",
     "reservation visit event log charge receipt movement reading measurement claim trade trip click loan",
-    "bill appointment encounter deposit withdrawal",
+    "bill appointment encounter deposit withdrawal review vote",
 )
 LINE = re.compile(r"(?<!air)(?<!pipe)(line|.item|detail|.position)$")
 THING = _last_word(

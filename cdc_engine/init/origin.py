@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -43,7 +44,8 @@ def origin_of(given: str, project_folder: Path) -> Origin:
 def _is_store(scheme: str) -> bool:
     import fsspec  # On demand, since it is slow to load.
 
-    return scheme in fsspec.available_protocols()
+    # A few, such as databricks, are the name of a database too.
+    return scheme in fsspec.available_protocols() and scheme not in entry_points(group="sqlalchemy.dialects").names
 
 
 def _local(given: str, project_folder: Path) -> Origin:

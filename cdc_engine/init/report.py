@@ -26,7 +26,7 @@ def _lines(started: Started) -> Iterator[str]:
         if names := [name for name, kind in started.models.items() if kind in kinds]:
             yield f"{title:<13}{some(names, 12)}"
     if started.hidden:
-        yield f"Not copied:  {', '.join(started.hidden)}"
+        yield f"Hidden:      {', '.join(started.hidden)}"
         yield "             Secrets are told by their names alone, so look for others before the first run."
     for note in started.notes:
         yield from ("", f"Note: {note}")

@@ -1,6 +1,6 @@
 """One file, from its bytes to chunks of typed rows and rejects."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
@@ -56,6 +56,11 @@ class _Extract:
     @property
     def omits_nulls(self) -> bool:
         return self._reader.omits_nulls
+
+    @property
+    def binary(self) -> Collection[str]:
+        # Only Parquet has any.
+        return getattr(self._reader, "binary", ())
 
     def originals(self, lines: NDArray[np.int64]) -> Iterator[pa.Table]:
         for block in self._reader.blocks():

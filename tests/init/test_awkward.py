@@ -129,3 +129,34 @@ def test_without_foreign_keys_or_types_of_time_names_are_gone_by(tmp_path):
     assert project.rows(
         "select city, order_date_key from star.fact_orders join star.dim_customer using (customer_key) order by total"
     ) == [("Porto", 20240301), ("Porto", -1)]
+
+
+def test_odd_types_on_postgres_and_changes_to_a_fact_without_a_key(source, tmp_path):
+    source.sql("""
+        create type mood as enum ('good', 'bad');
+        create table sensors (id uuid primary key, serial numeric unique, name text, type mood, tags text[], b bytea);
+        create table readings (
+            serial int references sensors (serial), taken_at timestamptz, value float8, extra jsonb, took interval
+        );
+        alter table readings replica identity full;
+        insert into sensors values (gen_random_uuid(), 1, 'Roof', 'good', '{a}', 'x');
+        insert into readings select 1, '2024-01-01', 'NaN', '{"a": 1}', '1 day' from generate_series(1, 3);
+        insert into readings values (null, 'infinity', null, null, null);
+    """)
+    project = Project(source.url, tmp_path).run()
+    source.sql("delete from readings where ctid = (select min(ctid) from readings); update sensors set type = 'bad'")
+    assert project.run().rows("""
+        select name, type, taken_date_key, occurrence from star.fact_readings join star.dim_sensor using (sensor_key)
+        order by all
+    """) == [("Roof", "good", 20240101, 1), ("Roof", "good", 20240101, 2), (None, None, -1, 1)]
+
+
+def test_two_hundred_tables_that_all_refer_to_each_other(tmp_path):
+    def table(n):
+        own = "name text" if n < 120 else "sold_on date, amount int"
+        links = "".join(f", r{step}_id int references t{(n + step) % 200}" for step in (1, 7, 50))
+        return f"create table t{n} (id integer primary key, {own}{links});"
+
+    project = Project(sqlite(tmp_path, "begin;" + "".join(map(table, range(200))) + "commit"), tmp_path)
+    assert len(project.tables) == 200
+    assert max(model.sql.count("left join") for model in project.pipeline.project.models.values()) == 12

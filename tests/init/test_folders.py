@@ -4,13 +4,17 @@ import gzip
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
+from urllib.parse import quote
 
 import openpyxl
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from cdc_engine.extracts import Listed
 from cdc_engine.init.folder.groups import groups, titles
 from tests.init.stars import Project
+from tests.support.sftp import PASSWORD, OpenSSH
 
 
 def landed(folder, files):
@@ -139,6 +143,7 @@ def test_a_link_needs_the_name_and_the_values(tmp_path):
         tmp_path,
         {
             "customers.csv": "id,name,Password\n1,Ash,hush\n2,Elm,hush\n",
+            "returns.csv": "sku,customer_id,returned_on\nA,1,2024-01-03\n",
             "stores.csv": "id,name\n1,Main\n",
             "orders.csv": "order_id,customer_id,store_id,ordered_on\n10,1,77,2024-01-01\n11,2,78,2024-01-02\n",
             "order_lines.csv": "order_id,line_no,amount\n10,1,2.50\n11,1,4.00\n",
@@ -146,6 +151,7 @@ def test_a_link_needs_the_name_and_the_values(tmp_path):
     )
     project.assert_sound()
     assert project.tables["order_lines"]["key"] == ["order_id", "line_no"]
+    assert "key" not in project.tables["returns"]
     assert set(project.models["fact_order_lines"]["dimensions"]) == {"customer_key", "ordered_date_key"}
     assert project.rows("from shop.customers order by 1") == [(1, "Ash"), (2, "Elm")]
 
@@ -166,11 +172,13 @@ def test_what_is_no_plain_table(tmp_path):
             "t_1.csv": "a,b\n1,2\n",
             "t_2.csv": "x,y\n3,4\n",
             "${odd} 'name'.csv": 'id,"a: ${b}"\n1,x\n',
+            "fixed.txt": "0001Ash   Porto\n0002Elm   Leeds\n",
             "up.csv.part": "id\n1\n",
         },
     )
     assert set(project.tables) == {"sheet", "stores", "bare", "t_1", "t_2", "odd_name"}
     assert "page.xls: it is HTML" in project.comments
+    assert "fixed.txt: it has no delimiter" in project.comments
     assert project.rows("select (from shop.stores select name), (from shop.bare select count(*))") == [("Stores", 2)]
     assert project.rows("from shop.odd_name") == [(1, "x")]
 
@@ -186,3 +194,22 @@ def test_columns_that_come_later_and_ids_that_start_anew(tmp_path):
     )
     assert project.rows("from shop.users") == [(1, "Ash", "40")]
     assert project.rows("select count(*) from shop.sales") == [(40,)]
+
+
+def test_parquet_keeps_its_types_and_its_bytes(tmp_path):
+    (tmp_path / "landing").mkdir()
+    columns = {"id": [1], "Raw Bytes": [b"\xff\x12"], "Paid On": [date(2024, 1, 2)], "amount": [Decimal("1.125")]}
+    parquet.write_table(pa.table(columns), tmp_path / "landing" / "t.parquet")
+    assert landed(tmp_path, {}).rows("from shop.t") == [(1, "ff12", date(2024, 1, 2), Decimal("1.125"))]
+
+
+def test_a_remote_folders_password_stays_out_of_the_project_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".ssh").mkdir()
+    with OpenSSH() as server:
+        (tmp_path / ".ssh" / "known_hosts").write_text(f"[127.0.0.1]:{server.port} {server.host_key}\n")
+        (folder := server.new_folder()).joinpath("customers.csv").write_text("id,name\n1,Ash\n")
+        url = f"sftp://{server.user}:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}{folder}"
+        project = Project(url, tmp_path).run()
+    assert "path: ${SHOP_PATH}" in project.text
+    assert project.rows("select name from star.dim_customer where customer_id = 1") == [("Ash",)]

@@ -7,7 +7,7 @@ from cdc_engine.config.files import FileOptions
 from cdc_engine.files.doubts import FEW_ROWS
 from cdc_engine.init import meanings
 from cdc_engine.init.draft import Link, Table
-from cdc_engine.init.folder.profile import FLAGS, LEADING, Profile
+from cdc_engine.init.folder.profile import FLAGS, Profile
 from cdc_engine.init.namesakes import is_id, namesakes, owner
 from cdc_engine.init.words import snake
 from cdc_engine.sql import literal
@@ -33,18 +33,19 @@ def key_of(
     usable = [name for name in profile.kept if name in profile.common and name != flag]
     usable = [name for name in usable if name in table.required]
     entity = meanings.entity(table.name)
-    own = [name for name in usable if owner(name) in ("", entity, entity.rpartition("_")[2]) and is_id(name)]
+    is_line, is_event = meanings.LINE.search(entity), meanings.EVENT.search(entity)
+    ids = list(filter(is_id, usable))
+    own = [name for name in ids if snake(name) == "id" or owner(name) in (entity, entity.rpartition("_")[2])]
+    # That each product has one sale so far does not make the product a sale's key.
+    if not (own or is_event or is_line):
+        own = [name for name in ids if not owner(name) or (name == usable[0] and owner(name) not in others)]
     # In a delta, a key may well come twice.
     if flag and own:
         return (own[0],)
-    # That each customer has one sale so far does not make the customer a sale's key.
-    first = [name for name in usable[:1] if is_id(name) and owner(name) not in others]
-    is_event = meanings.EVENT.search(entity) or meanings.LINE.search(entity)
-    first = [name for name in first if not (is_event and owner(name))]
-    parts = [n for n in usable if is_id(n) or snake(n) == "line" or table.types[n] == "DATE"][: LEADING + 1]
-    candidates: list[Sequence[str]] = [[name] for name in own + first]
-    # Beside an id of the table's own that repeats, only a line's number or a date can be meant to tell rows apart.
-    if not (is_event and not meanings.LINE.search(entity)):
+    candidates: list[Sequence[str]] = [[name] for name in own]
+    parts = [name for name in usable if name in ids or snake(name) == "line" or table.types[name] == "DATE"]
+    # Nor does a pair that is unique so far tell two sales apart, unless one of the two numbers their lines.
+    if not is_event or any(snake(name).startswith("line") for name in parts[:2]):
         candidates += [*combinations(parts[:2], 2), *combinations(parts[:3], 3)]
     for names in candidates:
         listed = ", ".join(f"trim({profile.stored(name)})" for name in names)

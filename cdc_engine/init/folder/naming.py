@@ -1,5 +1,6 @@
 """Gives the columns of files the names that are easiest to query."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from cdc_engine.extracts import plain
@@ -28,8 +29,10 @@ def tidy(tables: Sequence[Table]) -> None:
 
 
 def _names(table: Table) -> dict[str, str]:
-    loose = [plain(name) for name in table.types]
+    loose, declared = Counter(map(plain, table.types)), table.options["columns"]
     return {
-        name: snake(name) if plain(snake(name)) == plain(name) and loose.count(plain(name)) == 1 else name
+        name: snake(name)
+        if name in declared and plain(snake(name)) == plain(name) and loose[plain(name)] == 1
+        else name
         for name in table.types
     }

@@ -27,6 +27,7 @@ class Profile:
     headers: list[list[str]] = field(default_factory=list)
     rejects: list[int] = field(default_factory=list)
     """For each file, the rows that no option would load."""
+    binary: set[str] = field(default_factory=set)
     spellings: dict[str, Spellings] = field(default_factory=lambda: defaultdict(Spellings))
 
     @property
@@ -48,6 +49,7 @@ def profile_of(session: Session, folder: Folder, files: Sequence[Listed], layout
         # As in a run, a later file may spell a known name in another way.
         with folder.open(file, replace(layout, known=tuple(profile.spellings))) as extract:
             profile.headers.append(names := [column.name for column in extract.columns])
+            profile.binary.update(extract.binary)
             if not profile.rows:
                 profile.kept = [name for place, name in enumerate(names) if _may_identify(place, name)]
                 kept = "".join(f", NULL::VARCHAR AS {profile.stored(name)}" for name in profile.kept)

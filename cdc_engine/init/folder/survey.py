@@ -87,7 +87,7 @@ def _plans(folder: Folder, group: Group, draft: Draft, layout: Layout | None = N
         draft.left_out.append(_refusal(group, fault))
         return
     first = next(iter(headers.values()))
-    if not first[1:] and re.search(r"\S \S.* .* ", first[0]):
+    if not first[1:] and re.search(r" .* |\d{3}", first[0]):
         draft.left_out.append(_refusal(group, Unreadable("it has no delimiter", "For fixed width, give `widths`.")))
         return
     if any(_VALUE.fullmatch(name) for name in first):
@@ -135,7 +135,7 @@ def _fill(session: Session, folder: Folder, table: Table, plan: _Plan, others: s
         table.comments.append("No column is sure to be a `key`, so a changed row is a delete and an insert.")
     # A later file may leave any column empty but the key.
     table.required = set(table.key)
-    table.options["columns"] = {name: chosen.get(name, "text") for name in table.types}
+    table.options["columns"] = {name: chosen.get(name, "text") for name in table.types if name not in profile.binary}
     # Not in every file, so no model reads them, but a secret among them must still stay out.
     if hidden := [name for name in profile.spellings if name not in profile.common and meanings.is_secret(name)]:
         table.options["exclude"] = hidden

@@ -16,7 +16,7 @@ _MOST = 0.75
 
 def choose(table: Table, folder: Folder, files: Sequence[Listed], layout: Layout, profile: Profile) -> dict[str, str]:
     """The types of the columns that are not text. It adds the options and the comments that go with them."""
-    spellings = {name: profile.spellings[name] for name in profile.common}
+    spellings = {name: profile.spellings[name] for name in profile.common if name not in profile.binary}
     types = {name: type_ for name, own in spellings.items() if (type_ := own.suggested(name))}
     types = {name: type_ for name, type_ in types.items() if not meanings.is_secret(name, type_.upper())}
     # `null_values` holds for all columns, and NA may be a country.

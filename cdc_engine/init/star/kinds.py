@@ -85,16 +85,21 @@ def _is_keyed_by_links(table: Table) -> bool:
 
 def _is_pairing(table: Table) -> bool:
     """It says which rows go together, and little more."""
-    is_bare = not columns.attributes(table) and not (_is_thing(table) or _is_event(table))
+    is_bare = len(table.key) < 2 and not (columns.attributes(table) or _is_thing(table) or _is_event(table))
     is_paired = _is_keyed_by_links(table) and not columns.measures(table)
     return len(table.links) > 1 and (is_bare or is_paired) and not columns.events(table)
 
 
 def _is_thing(table: Table) -> bool:
-    """`home_addresses` are, but `order_products` only refer to things."""
-    word = meanings.THING.search(meanings.entity(table.name))
-    is_called_so = word and all(meanings.entity(parent.name) != word[0].lstrip("_") for parent in _parents(table))
-    return bool(table.key and (is_called_so or columns.labels(table)))
+    """`home_addresses` are, but `order_products` only refer to things, and a row with a date in its key is a state."""
+    entity, parents = meanings.entity(table.name), _parents(table)
+    word = meanings.THING.search(entity)
+    is_called_so = word and not any(
+        meanings.entity(parent.name) == word[0].lstrip("_") or (_is_event(parent) and word[0] != entity)
+        for parent in parents
+    )
+    is_dated = not set(columns.events(table)).isdisjoint(table.key)
+    return bool(table.key and (is_called_so or columns.labels(table))) and not is_dated
 
 
 def _is_event(table: Table) -> bool:

@@ -30,6 +30,9 @@ class ParquetReader:
             file = pq.ParquetFile(self._file)
             names, self._end = file.schema_arrow.names, file.metadata.num_rows - layout.footer
         self.names: Sequence[str | None] = headers.named(names, layout)
+        self.binary = [
+            name for name, type_ in zip(self.names, file.schema_arrow.types, strict=True) if _is_binary(type_)
+        ]
         declared = {plain(column.name) for column in layout.columns}
         self._is_declared = [plain(name) in declared for name in names]
 
