@@ -15,7 +15,7 @@ from cdc_engine.runtime.sources import connector_for
 _FEW = 3
 """More tables than this with one obstacle get one comment between them."""
 _WAY_BACK = "To use the log, remove `capture` from the tables; `cdc check --sql` then prints the script for a DBA."
-_TRIGGERS = "Or `capture: trigger` keeps every change without the log, for a second write in each transaction."
+_TRIGGERS = "With the right to make triggers, `capture: trigger` keeps every change too, and slows each write."
 
 
 class NameTaken(Exception):
@@ -75,7 +75,10 @@ def _logged(spec: SourceSpec, tables: Collection[Table], draft: Draft) -> list[T
 
 def _told(finding: Finding) -> str:
     """Without the advice to poll, which is what happens."""
-    return f"{finding.problem} " + re.sub(r"^Use `capture: compare`, or (first )?", "For the log, ", finding.advice)
+    is_complete = all(statement in finding.remedy for statement in finding.statements)
+    advice = finding.remedy if is_complete else finding.advice
+    advice = re.sub(r"^Use `capture: compare`, or (first )?", "For the log, ", advice)
+    return finding.problem if "`capture: compare`" in advice and finding.table else f"{finding.problem} {advice}"
 
 
 def _poll(table: Table, outline: Outline) -> None:
