@@ -23,7 +23,7 @@ def print_diff(found: Diff, timezone: str) -> None:
         _print_rows(found, timezone)
         records.print_rest(sum(counts.values()), sum(found.rows["copies"].to_pylist()))
         tables = ", ".join(f"{number:,} in {table}" for table, number in found.sources.items()) or "none"
-        print(visible(f"Source changes behind them: {tables}.").join(["\n", ""]))
+        print("", visible(f"Source changes behind them: {tables}."), sep="\n")
         _print_changes(found.changes, timezone)
     records.print_rest(sum(found.sources.values()), len(found.changes), found.notes)
 

@@ -55,10 +55,10 @@ def _label(text: str) -> str:
 
 
 def print_row(found: RowLineage, timezone: str) -> None:
-    print(visible(f"{records.count(len(found.rows), 'row')} of {found.subject}:"), end="\n\n")
+    print(visible(f"{records.count(found.count, 'row')} of {found.subject}:"), end="\n\n")
     if found.rows:
-        print_table(found.rows.slice(0, max(len(found.versions), 20)), timezone)
-        records.print_rest(len(found.rows), max(len(found.versions), 20))
+        print_table(found.rows, timezone)
+        records.print_rest(found.count, len(found.rows))
         print()
     tables = ", ".join(f"{number:,} in {table}" for table, number in found.sources.items()) or "none"
     print(visible(f"Source versions: {tables}."))
@@ -77,7 +77,7 @@ def print_row(found: RowLineage, timezone: str) -> None:
 
 def print_row_json(found: RowLineage, timezone: str) -> None:
     records.print_document(
-        {"subject": found.subject, "sources": found.sources, "notes": found.notes},
+        {"subject": found.subject, "count": found.count, "sources": found.sources, "notes": found.notes},
         rows=records.objects(found.rows, timezone),
         versions=records.objects(found.versions, timezone, ("key", "row")),
     )

@@ -1,6 +1,6 @@
 """Which columns a model's column is computed from, model by model down to the staged tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from sqlglot import exp
@@ -12,7 +12,9 @@ from sqlglot.schema import MappingSchema
 from cdc_engine.changes import Column
 from cdc_engine.explain.catalog import Catalog
 from cdc_engine.sql import DIALECT, quote
+from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform.compiler.expressions import bare, own_nodes, sources_of, unqualified
+from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.model import VERSIONING, Model
 from cdc_engine.transform.compiler.parse import cte_of, folded, named_tables, replace_table
@@ -39,7 +41,7 @@ class Lineage(TypedDict):
 def column_lineage(catalog: Catalog, name: str | None) -> Lineage:
     """Of one column, of every column of a model, or without a name of the project's tables."""
     if name is None:
-        return _project(catalog)
+        return project_lineage(catalog.graph, catalog.staged)
     subject, column = catalog.with_column(name)
     table = catalog.stored_input(subject.model) if subject.model else subject.select.inputs[0]
     roots: list[Place] = [(table, own) for own in table.columns if not column or own.name == column.name]
@@ -63,10 +65,9 @@ def _name(place: Place) -> str:
     return f"{place[0].name}.{place[1].name}" if place[1] else place[0].name
 
 
-def _project(catalog: Catalog) -> Lineage:
-    graph, star = catalog.graph, catalog.graph.config.star
-    spelling = {name: input_.name for name, input_ in catalog.inputs.items()}
-    nodes = {table.target: _table_node(table.target, "source", []) for table in catalog.staged}
+def project_lineage(graph: Graph, staged: Sequence[StagedTable] = ()) -> Lineage:
+    star, spelling = graph.config.star, {folded(table.target): table.target for table in staged}
+    nodes = {table.target: _table_node(table.target, "source", []) for table in staged}
     for name, definition in graph.definitions.items():
         read = []
         for table in named_tables(definition.tree):

@@ -57,6 +57,11 @@ def diff(
     found = compare(catalog, subject, tracer.sides, given)
     counts = dict(session.rows(f"SELECT change, sum(copies) FROM {found.rows} GROUP BY change"))
     behind = _causes(tracer, attempts, subject, found) if counts else changes.changes_behind(session, [], *moments)
+    sources = dict(session.rows(f'SELECT "table", count(*) FROM {behind} GROUP BY 1 ORDER BY 1'))
+    between = f"batch_id > {moments[0].known.id} AND batch_id <= {moments[1].known.id}"
+    for (table,) in session.rows(f"SELECT DISTINCT target FROM _cdc.gaps WHERE {between} ORDER BY 1"):
+        if table in sources:
+            catalog.note(f"Some changes of {table} were seen only by their result; see _cdc.gaps.")
     first = "" if limit is None else f"LIMIT {limit}"
     order = 'batch_id, "table", valid_time, "key", "new", "old"'
     return Diff(
@@ -67,7 +72,7 @@ def diff(
         counts.get("added", 0),
         counts.get("removed", 0),
         counts.get("changed", 0),
-        dict(session.rows(f'SELECT "table", count(*) FROM {behind} GROUP BY 1 ORDER BY 1')),
+        sources,
         catalog.notes,
         _read_rows(catalog, subject.columns, found, first),
         session.read(f"SELECT {typed(changes.COLUMNS)} FROM {behind} ORDER BY {order} {first}"),

@@ -36,6 +36,8 @@ _COLUMNS = (
 @dataclass(frozen=True)
 class RowLineage:
     subject: str
+    count: int
+    """How many of its rows have the key."""
     sources: dict[str, int]
     """How many versions of each staged table are behind the rows."""
     notes: list[str]
@@ -69,9 +71,10 @@ def row_lineage(catalog: Catalog, attempts: Attempts, name: str, key: Key, limit
     first = "" if limit is None else f"LIMIT {limit}"
     return RowLineage(
         f"{subject.name}.{column.name}" if column else subject.name,
+        count,
         dict(session.rows(f'SELECT "table", count(*) FROM {versions} GROUP BY 1 ORDER BY 1')),
         catalog.notes,
-        session.read(f"SELECT {typed(subject.columns)} FROM {rows} ORDER BY {listed(subject.key or values)}"),
+        session.read(f"SELECT {typed(subject.columns)} FROM {rows} ORDER BY {listed(subject.key or values)} {first}"),
         session.read(f"""
             SELECT {typed(_COLUMNS)} FROM (
                 SELECT *, row_number() OVER (PARTITION BY "table" ORDER BY "key", valid_from, "row") AS place

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from contextlib import closing
 
 from cdc_engine import Pipeline
 from cdc_engine.config.project import Project
@@ -15,8 +14,7 @@ class OnRig(Pipeline):
         self._rig = rig
 
     def _read(self, request):
-        with closing(self._rig.warehouse.session()) as session:
-            return getattr(self, f"_answer_{request['command']}")(session, request)
+        return self._answer(request, self._rig.warehouse, running=False)
 
 
 def batch(rig):

@@ -111,3 +111,16 @@ def test_a_change_without_which_a_query_would_not_differ_is_listed(seed):
                 # It takes away no row that went while it is needed for it, nor brings one that came.
                 assert not (before - alone) & (before - after) & (without - after), (name, key)
                 assert not (alone - before) & (after - before) & (after - without), (name, key)
+            if after and checked % 2:
+                assert_traced(OnRig(rig, {"v": {"kind": "view", "sql": sql}}), plain, sql, new, random.choice([*after]))
+
+
+def assert_traced(pipeline, plain, sql, state, row):
+    """A source row without which `row` would not be there is among its versions."""
+    names = [name for name, *_ in plain.execute(f"describe {sql}").fetchall()]
+    found = pipeline.row_lineage("v", dict(zip(names, row, strict=True)))
+    listed = {(v["table"], tuple(json.loads(v["row"]).values())) for v in found.versions.to_pylist()}
+    for name, rows in state.items():
+        for own in (own for own in {*rows} if (name, own) not in listed):
+            assert row in answer(plain, sql, state | {name: [other for other in rows if other != own]}), (name, own)
+    assert not [node for node in pipeline.lineage("v")["nodes"].values() if "intricate" in node["how"]]

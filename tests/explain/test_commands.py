@@ -35,6 +35,7 @@ def test_a_late_or_restated_file_explains_a_report_about_the_past(tmp_path):
         },
     }
     pipeline, report = landing.dated(top={"models": models}), "select v from sales join dim_t using (t_key)"
+    assert pipeline.lineage()["nodes"]["star.dim_t"]["sources"] == ["erp.t"]
     landing.put(1, csv("1,a", "2,a", "3,a"))
     landing.load(20, csv("1,c", "2,a", "3,a"))
     landing.load(10, csv("2,z", "1,b", "3,a"))

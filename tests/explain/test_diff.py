@@ -1,10 +1,13 @@
 """What `diff` says of rows and changes, and what it refuses."""
 
 import json
+from decimal import Decimal
 
 import pytest
 
 from cdc_engine import CdcError, ModelError
+from cdc_engine.cli import differences
+from tests.commands.test_query import VALUES
 from tests.explain.asking import OnRig, batch, keys_in, went_and_came
 from tests.transform.shop import CUSTOMER, STAR, TABLES, day, table
 
@@ -172,7 +175,7 @@ def test_mistakes_are_named(shop):
         (("sample", start), {}, "on a schedule"),
         (("shop.sales", 99), {}, "no batch 99"),
         (("shop.sales", "soon"), {}, "--from cannot read `soon`"),
-        (("shop.sales", "1d"), {}, "knew nothing yet"),
+        (("shop.sales", "1d"), {}, "(?s)knew nothing yet.*use --valid-time"),
         (("shop.sales", start + 1, start), {}, "Give the earlier moment first"),
         (("shop.sales", start), {"valid_time": True}, "has no valid time"),
         (("shop.sales", start), {"key": "ib"}, "`--key` names ib"),
@@ -181,3 +184,30 @@ def test_mistakes_are_named(shop):
     ]:
         with pytest.raises(CdcError, match=words):
             pipeline.diff(*arguments, **options)
+
+
+def test_every_type_is_compared_and_printed(shop, capsys):
+    values = [f"case when amount = 10 then {expression} end as c{n}" for n, (expression, _, _) in enumerate(VALUES)]
+    sql = f"select id, null as nothing, json_object('a', amount) as doc, {', '.join(values)}, id from shop.sales"
+    sql = sql.replace("sum(2)", "2")
+    pipeline, start = opened(shop, {})
+    shop.commit("update shop.sales set amount = 11 where id = 1")
+    found = pipeline.diff(sql, start)
+    assert (keys_in(found.changes), found.notes) == (["sales 1"], [])
+    differences.print_diff_json(found, "Asia/Tokyo")
+    (row,) = json.loads(capsys.readouterr().out, parse_float=Decimal)["rows"]
+    assert [row["old"][f"c{n}"] for n in range(len(VALUES))] == [in_json for _, _, in_json in VALUES]
+    differences.print_diff(found, "Asia/Tokyo")
+    text = capsys.readouterr().out
+    assert [shown for _, shown, _ in VALUES if f"{shown} -> NULL" not in text] == []
+
+
+def test_a_table_that_was_loaded_or_reshaped_between_the_moments_is_explained(shop):
+    pipeline, start = opened(shop, {})
+    shop.reread("alter table shop.sales add column rebate int; update shop.sales set rebate = 1 where id = 2", "03-01")
+    shop.reread("create table shop.staff (id int primary key, job text); insert into shop.staff select 1, 'a'", "04-01")
+    assert keys_in(pipeline.diff("shop.sales", start).changes) == ["sales 2"]
+    shop.start(models := {"dim_staff": {"kind": "dimension", "key": "id", "track": "job", "sql": "from shop.staff"}})
+    shop.update()
+    found = OnRig(shop, models).diff("dim_staff", start)
+    assert (found.added, keys_in(found.changes), found.notes) == (1, ["staff 1"], [])

@@ -11,7 +11,7 @@ import pyarrow as pa
 from cdc_engine.errors import ConfigError
 from cdc_engine.explain.attempts import Attempts, despite_setbacks
 from cdc_engine.explain.catalog import Catalog, reading
-from cdc_engine.explain.column_lineage import Lineage, column_lineage
+from cdc_engine.explain.column_lineage import Lineage, column_lineage, project_lineage
 from cdc_engine.explain.diff import Diff, diff
 from cdc_engine.explain.moments import Moment
 from cdc_engine.explain.row_lineage import RowLineage, row_lineage
@@ -45,6 +45,8 @@ class Explaining(Base):
 
     def lineage(self, name: str | None = None) -> Lineage:
         """Where a column (`model.column`), or each column of a model, comes from. Without a name, each model."""
+        if name is None and not self._read({"command": "status"})["warehouse_id"]:
+            return project_lineage(self._graph)
         found: Lineage = self._explain("lineage", {"name": name})
         return found
 
@@ -87,7 +89,10 @@ class Explaining(Base):
         session, text, timezone = catalog.session, request[field], self.project.timezone
         is_now = text in (None, "now")
         if not request["valid_time"]:
-            return Moment(catalog.latest if is_now else read_batch(session, text, timezone, option))
+            try:
+                return Moment(catalog.latest if is_now else read_batch(session, text, timezone, option))
+            except ConfigError as error:
+                raise ConfigError(error.problem, error.remedy.replace("--as-of", "--valid-time")) from None
         if is_now:
             # A source's clock may be ahead of ours.
             clock = session.value("SELECT epoch_us(max(clock)) FROM _cdc.sources") or 0
