@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from cdc_engine.cli import output
+from cdc_engine.copies.texts import select
 
 MAX_VALUE = 60
 """Characters of a source's value that are shown to people."""
@@ -17,7 +18,7 @@ _CHUNK = 100_000
 
 
 def texts(table: pa.Table, timezone: str) -> list[dict[str, str | None]]:
-    cast = output._select(table, timezone, lambda cells: ", ".join(f"CAST({cell} AS VARCHAR)" for cell in cells))
+    cast = select(table, timezone, lambda cells: ", ".join(f"CAST({cell} AS VARCHAR)" for cell in cells))
     rows: list[dict[str, str | None]] = cast.rename_columns(table.column_names).to_pylist()
     return rows
 

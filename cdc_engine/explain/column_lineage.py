@@ -1,26 +1,15 @@
 """Which columns a model's column is computed from, model by model down to the staged tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypedDict
-
-from sqlglot import exp
-from sqlglot.errors import SqlglotError
-from sqlglot.lineage import Node as Traced
-from sqlglot.lineage import lineage
-from sqlglot.schema import MappingSchema
 
 from cdc_engine.changes import Column
 from cdc_engine.explain.catalog import Catalog
-from cdc_engine.sql import DIALECT, quote
+from cdc_engine.explain.selected import Place, resolved, selected
 from cdc_engine.staging.tables import StagedTable
-from cdc_engine.transform.compiler.expressions import bare, own_nodes, sources_of, unqualified
 from cdc_engine.transform.compiler.graph import Graph
-from cdc_engine.transform.compiler.inputs import Input
 from cdc_engine.transform.compiler.model import VERSIONING, Model
-from cdc_engine.transform.compiler.parse import cte_of, folded, named_tables, replace_table
-
-Place = tuple[Input, Column | None]
-"""A column, or a table's rows as such."""
+from cdc_engine.transform.compiler.parse import folded, named_tables
 
 
 class Node(TypedDict):
@@ -90,9 +79,9 @@ def _origin(catalog: Catalog, model: Model, column: Column | None) -> tuple[str,
         uses = catalog.uses(model.name)
         return "covers the dates of", [(catalog.stored_input(fact), reference.by[0]) for fact, reference in uses]
     if column is None:
-        return "its rows", [(input_, None) for input_ in _resolved(catalog, model)[1].values()]
+        return "its rows", [(input_, None) for input_ in resolved(catalog, model)[1].values()]
     if column in model.columns:
-        return _selected(catalog, model, column)
+        return selected(catalog, model, column)
     for reference in model.references:
         if column == reference.role:
             dimension = catalog.models[reference.dimension]
@@ -108,79 +97,3 @@ def _origin(catalog: Catalog, model: Model, column: Column | None) -> tuple[str,
         return f"whether {how}", [(own, part) for part in model.key]
     how = "one key for each version" if column == model.surrogate else "from the valid times of changes"
     return how, [(own, part) for part in (*model.key, *model.tracked)]
-
-
-def _resolved(catalog: Catalog, model: Model) -> tuple[exp.Query, dict[str, Input]]:
-    """The model's SQL as it was written, reading placeholders. Views are not inlined, so that they show."""
-    tree, inputs = catalog.graph.definitions[model.name].tree.copy(), {}
-    for table in named_tables(tree):
-        name = catalog.graph.model_named(table)
-        input_ = (
-            catalog.stored_input(catalog.models[name]) if name else catalog.inputs[folded(f"{table.db}.{table.name}")]
-        )
-        inputs[input_.placeholder] = input_
-        replace_table(table, exp.table_(input_.placeholder, quoted=True))
-    return tree, inputs
-
-
-def _selected(catalog: Catalog, model: Model, column: Column) -> tuple[str, list[Place]]:
-    tree, inputs = _resolved(catalog, model)
-    if len(tree.selects) == len(model.columns) and not tree.is_star and not tree.find(exp.Columns, exp.Explode):
-        output = tree.selects[model.columns.index(column)]
-        if not isinstance(output, exp.Alias | exp.Column):
-            output.replace(exp.alias_(output, column.name, quoted=True))
-    tables = {quote(name): {quote(c.name): "UNKNOWN" for c in input_.columns} for name, input_ in inputs.items()}
-    try:
-        if tree.find(exp.Columns, exp.PositionalColumn):
-            raise LookupError
-        schema = MappingSchema(dict[str, object](tables), dialect=DIALECT)
-        wanted = exp.column(folded(column.name), quoted=True)
-        steps = list(lineage(wanted, tree, schema, dialect=DIALECT, trim_selects=False).walk())
-        places = [place for step in steps for place in _places(step, inputs)]
-    except (SqlglotError, LookupError, RecursionError):
-        everything: list[Place] = [(input_, own) for input_ in inputs.values() for own in input_.columns]
-        return "too intricate to follow, so from any of", everything
-    values = (bare(step.expression) for step in steps if isinstance(step.expression, exp.Alias))
-    texts = (_plain(value) for value in values if not isinstance(value, exp.Column))
-    how = "; ".join(dict.fromkeys(texts))
-    for name, input_ in inputs.items():
-        how = how.replace(quote(name), input_.name)
-    return how, places
-
-
-def _plain(value: exp.Expr) -> str:
-    """Without the quotes and the tables' aliases that resolving it has added."""
-    value = unqualified(value)
-    for name in value.find_all(exp.Identifier):
-        name.set("quoted", not name.name.isidentifier())
-    return value.sql(DIALECT, comments=False)
-
-
-def _places(step: Traced, inputs: dict[str, Input]) -> Iterator[Place]:
-    """Raises LookupError for a column whose table is not known."""
-    node = step.expression
-    if isinstance(node, exp.Table) and node.name in inputs:
-        input_, name = inputs[node.name], exp.to_column(step.name, dialect=DIALECT).name
-        yield input_, {folded(own.name): own for own in input_.columns}[folded(name)]
-    elif isinstance(node, exp.Placeholder) or (isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)):
-        raise LookupError
-    elif isinstance(select := step.source, exp.Select) and _counts_rows(node):
-        yield from ((inputs[table.name], None) for table in _tables_behind(select) if table.name in inputs)
-
-
-def _counts_rows(output: exp.Expr) -> bool:
-    """As `count(*)` does, which reads no column."""
-    calls = (node for node in own_nodes(exp.select(output.copy())) if isinstance(node, exp.AggFunc | exp.Window))
-    return any(not call.find(exp.Column) for call in calls)
-
-
-def _tables_behind(select: exp.Select) -> Iterator[exp.Table]:
-    """Those in its FROM, also by way of CTEs."""
-    waiting, seen = sources_of(select), set[int]()
-    while waiting:
-        for table in waiting.pop(0).find_all(exp.Table):
-            if not (cte := cte_of(table)):
-                yield table
-            elif id(cte) not in seen:
-                seen.add(id(cte))
-                waiting.append(cte.this)

@@ -10,8 +10,9 @@ import duckdb
 import pytest
 import yaml
 
-from tests.explain.asking import OnRig, batch, went_and_came
+from tests.explain.asking import OnRig, batch, keys_in, went_and_came
 from tests.support import warehouses
+from tests.support.landing import Landing, csv, day
 from tests.support.rig import Rig
 from tests.transform.oracle import Oracle
 from tests.transform.random_changes import SOURCES, START, RandomSource, key_of
@@ -57,6 +58,32 @@ def test_a_diff_is_the_difference_between_what_the_star_held_at_two_batches(seed
             assert found.equal == (not found.changes), (name, start, end)
             assert not [note for note in found.notes if "may bear" not in note], (name, start, end)
         assert {name: Counter(rig.rows(f"from {name}")) for name in names} == held[batch(rig)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS[: max(1, len(SEEDS) // 2)])
+def test_files_that_come_late_or_are_restated_are_explained_on_both_axes(seed, tmp_path):
+    random, landing = Random(seed), Landing(tmp_path)
+    dimension = {"kind": "dimension", "key": "id", "track": "v", "previous": "w", "sql": "from erp.t"}
+    pipeline, held = landing.dated(top={"models": {"dim_t": dimension}}), {}
+    queries = ["from erp.t", "select id, v, valid_from, valid_to, is_deleted, t_key from star.dim_t", "from star.dim_t"]
+    for number in range(7):
+        lines = [f"{key},{random.choice('aab')},{random.choice('xxy')}" for key in range(5) if random.random() < 0.85]
+        landing.load(random.randint(1, 5) * 5, csv(*lines, f"9,{number},", header="id,v,w"))
+        held[landing.rows("select max(batch_id) from _cdc.batches")[0][0]] = {
+            sql: Counter(landing.rows(sql)) for sql in queries
+        }
+    for sql in queries * 2:
+        start, end = sorted(random.sample(list(held), 2))
+        found, old, new = pipeline.diff(sql, start, end), held[start][sql], held[end][sql]
+        assert (went_and_came(found), found.notes) == ((old - new, new - old), []), (sql, start, end)
+        members = {f"t {(row['new'] or row['old'])['id']}" for row in found.rows.to_pylist()}
+        assert {*keys_in(found.changes)} == members, (sql, start, end)
+        assert all(start < number <= end for number in found.changes["batch_id"].to_pylist()), (sql, start, end)
+    old, new = (Counter(landing.rows("from erp.t", as_of=day(number))) for number in (11, 21))
+    found = pipeline.diff("erp.t", day(11), day(21), valid_time=True)
+    assert went_and_came(found) == (old - new, new - old)
+    assert {*keys_in(found.changes)} == {f"t {row[0]}" for row in (old - new) + (new - old)}
 
 
 def state_of(sources):
@@ -123,4 +150,4 @@ def assert_traced(pipeline, plain, sql, state, row):
     for name, rows in state.items():
         for own in (own for own in {*rows} if (name, own) not in listed):
             assert row in answer(plain, sql, state | {name: [other for other in rows if other != own]}), (name, own)
-    assert not [node for node in pipeline.lineage("v")["nodes"].values() if "intricate" in node["how"]]
+    assert any("intricate" in node["how"] for node in pipeline.lineage("v")["nodes"].values()) == ("RECURSIVE" in sql)

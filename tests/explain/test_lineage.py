@@ -13,6 +13,12 @@ from tests.explain.test_causes import MODELS, replayed
 from tests.transform.shop import Shop, day, table
 
 ODD = 'a"] --> <b>`_x_`\n\x1b'
+
+
+def view(sql):
+    return {"kind": "view", "sql": sql}
+
+
 MORE = MODELS | {
     "labels": table(
         """
@@ -28,6 +34,12 @@ MORE = MODELS | {
         "sql": "with s as (select * from shop.sales), c as (select * from shop.customers) "
         "select customer_id, count(*) as n, sum(amount) + 1 from s group by 1",
     },
+    "by_name": view("select id, name from shop.customers union all by name select amount, id from shop.sales"),
+    "running": view(
+        "select sum(amount) over w as total, exists (select 1 from crm.cities) as located "
+        "from shop.sales window w as (partition by customer_id)"
+    ),
+    "whole": view("select c is null as doc from crm.cities as c"),
     "odd": {"kind": "view", "sql": 'select name as "' + ODD.replace('"', '""') + '" from shop.customers'},
 }
 
@@ -60,6 +72,11 @@ def leaves(lineage):
         ("labels.kind", set()),
         ("counted.n", {"sales"}),
         ("counted", {"sales", "sales.customer_id", "sales.amount"}),
+        ("by_name.id", {"customers.id", "sales.id"}),
+        ("by_name.amount", {"sales.amount"}),
+        ("running.total", {"sales.amount", "sales.customer_id"}),
+        ("running.located", {"cities"}),
+        ("whole.doc", {"cities.city", "cities.region"}),
         ("shop.sales.note", {"sales.note"}),
     ],
 )
@@ -77,7 +94,7 @@ def test_the_tree_shows_each_model_and_view_on_the_way(pipeline, capsys):
     ]
     project = pipeline.lineage()
     assert project["nodes"]["star.fact_sales"]["sources"] == ["shop.sales", "star.dim_customer", "star.dim_date"]
-    assert project["roots"] == ["star.counted", "star.labels", "star.odd", "star.regions"]
+    assert project["roots"] == sorted(f"star.{name}" for name in [*(MORE.keys() - MODELS.keys()), "regions"])
 
 
 def test_a_name_cannot_break_out_of_the_tree_or_of_mermaid(pipeline, capsys):

@@ -35,7 +35,7 @@ def normalize(select: exp.Query, inputs: Sequence[Input]) -> exp.Expr:
         _refuse_unsupported,
         _make_aliases_unique,
         resolve_using,
-        _inline_named_windows,
+        inline_named_windows,
         _inline_output_names,
     ):
         rewrite(tree)
@@ -99,7 +99,7 @@ def _make_aliases_unique(tree: exp.Expr) -> None:
                 found.set("table", exp.to_identifier(renames[found.table], quoted=True))
 
 
-def _inline_named_windows(tree: exp.Expr) -> None:
+def inline_named_windows(tree: exp.Expr) -> None:
     for select in list(tree.find_all(exp.Select)):
         named = {window.name: window for window in select.args.get("windows") or []}
         select.set("windows", None)
