@@ -121,22 +121,32 @@ def ask_owner(project: Project, request: control.Request, stopping: threading.Ev
 def read(project: Project, request: control.Request, answer: Callable[[Warehouse | None, bool], Any]) -> Any:
     """`answer` gets the warehouse, or None if there is none yet, and whether the project is running."""
     request = request | {"only_reads": True}
+    is_denied = False
     if not project.server:
         # Patience starts only afterwards, since a long read may be cut off by the replicator's stop.
-        with _unless_unanswered(project):
+        try:
             return ask_owner(project, request)
-    return _read(project, request, answer)
+        except OSError as error:
+            is_denied = isinstance(error, PermissionError)
+    try:
+        return _read(project, request, answer)
+    except InUse:
+        if not is_denied:
+            raise
+        raise InUse(f"Another user's replicator has {_named(project)}.", "Run this command as that user.") from None
 
 
 @_patiently
 def _read(project: Project, request: control.Request, answer: Callable[[Warehouse | None, bool], Any]) -> Any:
     if not project.server:
-        with _unless_unanswered(project):
+        with suppress(OSError):
             return ask_owner(project, request)
         if not project.warehouse.exists():
             return answer(None, False)
     server = _server(project) if project.server else None
-    warehouse: Warehouse = server or DuckDBWarehouse(project.warehouse, project.timezone, read_only=True)
+    # DuckDB would otherwise cache all that a scan reads, up to most of the machine's memory.
+    frugal = bool(request.get("only_scans"))
+    warehouse: Warehouse = server or DuckDBWarehouse(project.warehouse, project.timezone, read_only=True, frugal=frugal)
     with closing(warehouse):
         with closing(warehouse.session()) as session:
             is_warehouse = read_id(session) is not None
@@ -148,18 +158,6 @@ def _read(project: Project, request: control.Request, answer: Callable[[Warehous
                 return reading.result()
             finally:
                 cut_short([reading], warehouse.interrupt)
-
-
-@contextmanager
-def _unless_unanswered(project: Project) -> Iterator[None]:
-    try:
-        yield
-    except PermissionError:
-        raise WarehouseError(
-            f"Another user's replicator has {_named(project)}.", "Run this command as that user."
-        ) from None
-    except OSError:
-        pass
 
 
 def check(project: Project) -> list[Finding]:

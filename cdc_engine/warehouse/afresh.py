@@ -20,7 +20,7 @@ def beside(path: Path, suffix: str) -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields where to make the new file. Both files have to be closed by the end of the block."""
     path = path.resolve()
-    folder = beside(path, "new")
+    folder = beside(path, "rewriting")
     try:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(mode=0o700)

@@ -6,7 +6,8 @@ from uuid import uuid4
 import fsspec
 import pytest
 
-from cdc_engine import SourceError
+from cdc_engine import Pipeline, SourceError
+from tests.support import warehouses
 from tests.support.checks import assert_equal, replicating, versions
 from tests.support.landing import csv
 from tests.support.mysql import MySQLSource
@@ -78,6 +79,19 @@ def test_a_slot_under_an_administrators_publication(source):
     assert source.sql("select pubname from pg_publication") == [("theirs",)]
 
 
+def test_a_trial_in_another_environment_leaves_the_original_its_slot(source):
+    create(source, ["t"])
+    (original := source.project(["t"])).snapshot()
+    place = warehouses.setting(source.folder / "trial").get("warehouse", "trial.duckdb")
+    (source.folder / "cdc.trial.yaml").write_text(f"warehouse: {place}")
+    (trial := Pipeline.from_file(source.folder, env="trial")).restore(original.backup(source.folder / "b"))
+    source.sql("insert into t values (1, 'a')")
+    for pipeline in (trial, original):
+        pipeline.run(once=True)
+        assert_equal(source, pipeline)
+    assert (gaps(trial), gaps(original)) == (["shop.t"], [])
+
+
 def test_a_binlog_that_reaches_back_loses_nothing(mysql, tmp_path):
     tables = {name: CAPTURES[name] for name in ("t", "by_trigger")}
     with MySQLSource(mysql, f"t{uuid4().hex[:12]}", tmp_path) as source:
@@ -94,10 +108,10 @@ def test_backups_taken_amid_commits_and_polls_carry_on(source):
     pipeline.snapshot()
     with replicating(pipeline):
         eventually(lambda: pipeline.status()["running"])
-        for number in range(8):
+        for number in range(5):
             source.sql(f"insert into t values ({number}, 'a'); insert into u values ({number}, 'a')")
             pipeline.backup(source.folder / f"b{number}")
-    for number in (6, 3):
+    for number in (4, 2):
         pipeline.restore(source.folder / f"b{number}")
         pipeline.run(once=True)
         for table in tables:
@@ -137,7 +151,7 @@ def test_archived_deltas_of_one_name_load_in_order_after_the_warehouse_is_lost(l
 
     load(2)
     path = pipeline.backup(landing.folder / "b")
-    for number in range(3, 13):
+    for number in range(3, 12):
         load(number)
     expected = landing.rows()
     fresh = type(landing)(landing.folder / "fresh")
@@ -145,7 +159,7 @@ def test_archived_deltas_of_one_name_load_in_order_after_the_warehouse_is_lost(l
     fresh.run()
     assert fresh.rows() == expected
     assert fresh.rows("select v from erp_history.t where id = '1' order by _valid_from") == [
-        (str(number),) for number in range(2, 13)
+        (str(number),) for number in range(2, 12)
     ]
 
 

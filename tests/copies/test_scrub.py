@@ -78,7 +78,7 @@ os._exit(0)
 
 
 def test_a_rewrite_that_fails_says_so_and_is_tried_again(path):
-    (in_the_way := path.with_name(f"{path.name}.new")).touch()
+    (in_the_way := path.with_name(f"{path.name}.rewriting")).touch()
     with pytest.raises(WarehouseError, match="Cannot write"), closing(DuckDBWarehouse(path, "UTC")) as warehouse:
         warehouse.scrub()
     in_the_way.unlink()

@@ -48,7 +48,8 @@ class Copying(Base):
         if (names := as_names(tables)) and query is not None:
             raise ConfigError("An export takes tables or a query, not both.", "Leave one of them out.")
         with closing(Export(_local(to), format, self.project.timezone, overwrite=overwrite)) as export:
-            self._read({"command": "export", "tables": names, "sql": query, "sink": export} | moments(as_of, known_at))
+            request = {"command": "export", "tables": names, "sql": query, "only_scans": query is None, "sink": export}
+            self._read(request | moments(as_of, known_at))
             return export.finish()
 
     def backup(self, to: Place = "backups/", *, overwrite: bool = False) -> Path:
@@ -60,7 +61,7 @@ class Copying(Base):
         if not self.project.server and path.resolve() == self.project.warehouse.resolve():
             raise ConfigError(f"{path} is the warehouse itself.", "Name another file.")
         with closing(BackupWriter(path, overwrite=overwrite)) as writer:
-            self._read({"command": "backup", "sink": writer})
+            self._read({"command": "backup", "only_scans": True, "sink": writer})
             writer.finish()
         return path
 
