@@ -10,7 +10,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -151,13 +151,27 @@ def _read(project: Project, request: control.Request, answer: Callable[[Warehous
         with closing(warehouse.session()) as session:
             is_warehouse = read_id(session) is not None
         is_running = bool(server and request["command"] == "status" and server.is_claimed(_parts(project)))
-        # In a thread, because this one would not see Ctrl-C until a statement ended.
-        with ThreadPoolExecutor(1, "cdc-read") as pool:
-            reading = pool.submit(answer, warehouse if is_warehouse else None, is_running)
-            try:
-                return reading.result()
-            finally:
-                cut_short([reading], warehouse.interrupt)
+        return _interruptibly(lambda: answer(warehouse if is_warehouse else None, is_running), warehouse)
+
+
+def _interruptibly(work: Callable[[], Any], warehouse: Warehouse) -> Any:
+    """In a thread, because this one would not see Ctrl-C until a statement ended."""
+    # An executor would lose track of the work if Ctrl-C came while it was starting its thread.
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            if outcome.set_running_or_notify_cancel():
+                outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="cdc-read").start()
+        return outcome.result()
+    finally:
+        outcome.cancel()
+        cut_short([outcome], warehouse.interrupt)
 
 
 def check(project: Project) -> list[Finding]:

@@ -145,7 +145,7 @@ def test_ctrl_c_ends_a_query_that_has_the_file_to_itself(pipeline, monkeypatch):
     monkeypatch.setattr(DuckDBSession, "stream", signalled)
     with pytest.raises(KeyboardInterrupt):
         pipeline.query(SLOW)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("cdc")]
+    eventually(lambda: all(thread.name != "cdc-read" for thread in threading.enumerate()))
 
 
 @pytest.mark.duckdb_only
