@@ -63,7 +63,7 @@ def diff(
         if table in sources:
             catalog.note(f"Some changes of {table} were seen only by their result; see _cdc.gaps.")
     first = "" if limit is None else f"LIMIT {limit}"
-    order = 'batch_id, "table", valid_time, "key", "new", "old"'
+    order = 'batch_id, "table", valid_time, length("key"), "key", "new", "old"'
     return Diff(
         subject.name,
         moments[0].described,

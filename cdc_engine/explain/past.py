@@ -31,7 +31,7 @@ class Past:
         """`query`, reading what its tables held at this moment."""
         return self.sandbox.redirect(query)
 
-    def outdated(self, model: Model) -> bool:
+    def _is_outdated(self, model: Model) -> bool:
         """Whether the model's own table may hold other rows than it has at this moment."""
         record, star = self._catalog.records.get(model.name), self._star
         if not (record and record.built and record.built.fingerprint == model.fingerprint):
@@ -45,29 +45,26 @@ class Past:
             or any(reference.dimension in star.replaced for reference in model.references)
         )
 
-    def compute(self, models: Sequence[Model], attempts: Attempts, key_maps: dict[str, str]) -> None:
-        """`key_maps` has the copies of the surrogate keys, which all moments share."""
+    def compute(self, models: Sequence[Model], attempts: Attempts) -> None:
         early = [model for model in models if model.name in self._catalog.graph.early]
         for model in early:
-            self._build(model, attempts, key_maps)
+            self._build(model, attempts)
         for model in models:
             uses = [(fact, r.role) for fact, r in self._catalog.uses(model.name) if fact in models]
             tables = [(fact.table, role) for fact, role in uses]
             have_moved = any(self._star.has_changed(fact.name) for fact, _ in uses)
             if model not in early:
-                self._build(model, attempts, key_maps)
+                self._build(model, attempts)
             if model.spec.kind == "dimension" and have_moved:
                 members.drop_unused_placeholders(self._star, model, tables)
             elif model.spec.kind == "calendar" and (have_moved or model.name in self._star.replaced):
                 calendar.cover(self._star, model, tables)
 
-    def _build(self, model: Model, attempts: Attempts, key_maps: dict[str, str]) -> None:
-        if not self.outdated(model):
+    def _build(self, model: Model, attempts: Attempts) -> None:
+        if not self._is_outdated(model):
             return
         catalog, attempt = self._catalog, attempts.builds.get((self.moment, model.name), Attempt.INCREMENTAL)
-        for name in (model.name, *(reference.dimension for reference in model.references)):
-            if catalog.models[name].spec.kind == "dimension":
-                self._copy_keys(catalog.models[name], key_maps)
+        self.sandbox.is_first_build = not _was_built(catalog, model)
         try:
             Refresh(self._star, model, catalog.records.get(model.name, Record(model.name)), attempt).build()
         except QueryError as error:
@@ -79,16 +76,6 @@ class Past:
                 "Choose a moment at which it worked, or ask about its staged tables.",
             ) from None
 
-    def _copy_keys(self, dimension: Model, key_maps: dict[str, str]) -> None:
-        name, record = members.key_map(dimension), self._catalog.records.get(dimension.name)
-        if name not in key_maps:
-            if record and record.built and record.built.kind == "dimension":
-                key_maps[name] = self._catalog.session.scratch(f"SELECT * FROM {name}")[0]
-            else:
-                members.create_key_map(self._star, dimension)
-                key_maps[name] = self.sandbox.stand_ins[name]
-        self.sandbox.stand_ins[name] = key_maps[name]
-
 
 def pasts(catalog: Catalog, moments: Sequence[Moment], inputs: Sequence[Input], attempts: Attempts) -> list[Past]:
     """For each moment, a sandbox that has all that these inputs depend on."""
@@ -97,10 +84,12 @@ def pasts(catalog: Catalog, moments: Sequence[Moment], inputs: Sequence[Input], 
         _check(catalog, model)
     found, key_maps = [Past(catalog, moment) for moment in moments], dict[str, str]()
     for past in found:
-        past.compute(models, attempts, key_maps)
+        # The moments share their copies of the surrogate keys, so that they agree on those that were never given.
+        past.sandbox.stand_ins.update(key_maps)
+        past.compute(models, attempts)
+        key_maps |= {name: copy for name in map(members.key_map, models) if (copy := past.sandbox.stand_ins.get(name))}
     for model in models:
-        real, record = members.key_map(model), catalog.records.get(model.name)
-        if real in key_maps and record and record.built and record.built.kind == "dimension":
+        if (real := members.key_map(model)) in key_maps and _was_built(catalog, model):
             given = catalog.session.value(f"SELECT coalesce(max(surrogate), 0) FROM {real}")
             if catalog.session.rows(f"SELECT 1 FROM {key_maps[real]} WHERE surrogate > {given} LIMIT 1"):
                 catalog.note(
@@ -108,6 +97,11 @@ def pasts(catalog: Catalog, moments: Sequence[Moment], inputs: Sequence[Input], 
                     f"they stand for versions that {model.name} has never held."
                 )
     return found
+
+
+def _was_built(catalog: Catalog, model: Model) -> bool:
+    record = catalog.records.get(model.name)
+    return bool(record and record.built and record.built.kind == model.spec.kind)
 
 
 def _check(catalog: Catalog, model: Model) -> None:

@@ -77,7 +77,8 @@ def row_lineage(catalog: Catalog, attempts: Attempts, name: str, key: Key, limit
         session.read(f"SELECT {typed(subject.columns)} FROM {rows} ORDER BY {listed(subject.key or values)} {first}"),
         session.read(f"""
             SELECT {typed(_COLUMNS)} FROM (
-                SELECT *, row_number() OVER (PARTITION BY "table" ORDER BY "key", valid_from, "row") AS place
+                SELECT *, row_number() OVER (PARTITION BY "table" ORDER BY length("key"), "key", valid_from, "row")
+                    AS place
                 FROM {versions} ORDER BY place, "table" {first}
             ) ORDER BY "table", place
         """),

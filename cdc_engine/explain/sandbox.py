@@ -22,6 +22,8 @@ class Sandbox:
     def __init__(self, session: Session, stand_ins: MutableMapping[str, str]) -> None:
         """`stand_ins` has the relation to read for a table's name, as `quote` spells it. Copies are added to it."""
         self._session, self.stand_ins = session, stand_ins
+        self.is_first_build = False
+        """Otherwise, a table that is to be made unless it exists does exist."""
 
     @property
     def as_session(self) -> Session:
@@ -59,7 +61,7 @@ class Sandbox:
         if verb.startswith("DROP"):
             return 0
         if verb.startswith("CREATE"):
-            if verb.startswith("CREATE OR REPLACE") or table not in self.stand_ins:
+            if verb.startswith("CREATE OR REPLACE") or (self.is_first_build and table not in self.stand_ins):
                 self.stand_ins[table] = self._session.scratch(no_rows(_declared(statement)))[0]
             return 0
         if write["is_stored"] and table not in self.stand_ins:

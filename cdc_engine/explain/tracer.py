@@ -110,11 +110,15 @@ class Tracer:
         for reference in references:
             used = [*used, *reference.by, *filter(None, [reference.at])]
         yield from self.rows(model.name, *self._narrowed(model, used), model.key, rows)
-        for reference in references if walk.compares else ():
-            if (dimension := self.catalog.models[reference.dimension]).tracked:
+        for reference in references:
+            dimension = self.catalog.models[reference.dimension]
+            if dimension.tracked and walk.compares:
                 stored = self._stored(walk, model, model.key, rows)
                 rekeyed = spans.of_rekeyed(model, reference, dimension, stored, self.sides)
                 yield from self._through_time(dimension, dimension.tracked, rekeyed)
+            elif dimension.spec.kind == "dimension" and not walk.compares:
+                keys = f"(SELECT {quote(reference.role.name)} AS {quote(dimension.surrogate.name)}, {AT} FROM {rows})"
+                yield from self._dimension(walk, dimension, (), keys)
 
     def _narrowed(self, model: Model, used: Sequence[Column]) -> tuple[Select, list[Column]]:
         """The model's SELECT with only its key, these columns, and whether each row passes the checks."""

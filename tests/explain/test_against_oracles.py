@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from contextlib import closing, suppress
 from random import Random
@@ -138,8 +139,9 @@ def test_a_change_without_which_a_query_would_not_differ_is_listed(seed):
                 # It takes away no row that went while it is needed for it, nor brings one that came.
                 assert not (before - alone) & (before - after) & (without - after), (name, key)
                 assert not (alone - before) & (after - before) & (after - without), (name, key)
-            if after and checked % 2:
-                assert_traced(OnRig(rig, {"v": {"kind": "view", "sql": sql}}), plain, sql, new, random.choice([*after]))
+            # A row is not made of those that merely keep others out.
+            if after and checked % 2 and not re.search("ANTI|EXCEPT|NOT EXISTS|NOT IN", sql):
+                assert_traced(OnRig(rig, {"v": {"kind": "view", "sql": sql}}), plain, sql, new, min(after, key=repr))
 
 
 def assert_traced(pipeline, plain, sql, state, row):

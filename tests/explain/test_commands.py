@@ -91,7 +91,7 @@ def test_both_commands_work_beside_a_replicator(source):
             ("100000000000000000000.01", batch_id)
         }
 
-        found = json.loads(source.cdc("lineage", "fact_sales", "--key", "7", "--json").stdout)
+        found = json.loads(source.cdc("lineage", "fact_sales.amount", "--key", "7", "--json").stdout)
         assert [(v["table"], v["key"], v["position"]) for v in found["versions"]] == [
             ("shop.sales", {"id": 7}, position)
         ]

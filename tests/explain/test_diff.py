@@ -211,3 +211,12 @@ def test_a_table_that_was_loaded_or_reshaped_between_the_moments_is_explained(sh
     shop.update()
     found = OnRig(shop, models).diff("dim_staff", start)
     assert (found.added, keys_in(found.changes), found.notes) == (1, ["staff 1"], [])
+
+
+def test_a_query_and_a_model_that_was_never_built_are_read_in_the_projects_dialect(shop):
+    _, start = opened(shop, {})
+    shop.commit("update shop.sales set amount = 15 where id = 1; update shop.customers set city = 'Bern' where id = 2")
+    pipeline = OnRig(shop, STAR, dialect="postgres")
+    found = pipeline.diff("select city, amount / 4 from fact_sales join dim_customer using (customer_key)", start)
+    assert (went_and_came(found), keys_in(found.changes)) == (({("Oslo", 2): 1}, {("Oslo", 3): 1}), ["sales 1"])
+    assert ["has not been built" in note for note in found.notes] == [True, True]

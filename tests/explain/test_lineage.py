@@ -110,7 +110,8 @@ def test_a_name_cannot_break_out_of_the_tree_or_of_mermaid(pipeline, capsys):
 @pytest.mark.parametrize(
     ("name", "key", "versions"),
     [
-        ("fact_sales", 1, ["sales 1"]),
+        ("fact_sales", 2, ["cities Rome", "customers 2", "sales 2"]),
+        ("fact_sales.amount", 1, ["sales 1"]),
         ("labels", ("customer", 1), ["cities Bern", "cities Kiev", "cities Oslo", "cities Rome", "customers 1"]),
         ("labels.label", "sale,2", ["sales 2"]),
         ("labels.label", ["id=2", "kind=customer"], ["customers 2"]),
