@@ -6,7 +6,7 @@ Names and values from outside reach a statement only through `quote` and `litera
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
-from cdc_engine.changes import Column
+from cdc_engine.changes import NUMBER, Column
 
 DIALECT = "duckdb"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -98,6 +98,17 @@ def same_as_previous(columns: Sequence[Column], window: str) -> str:
 def without_scale(text: str) -> str:
     """A decimal's text, the same at whatever scale it was stored."""
     return rf"regexp_replace({text}, '(\.\d*[1-9])0*$|\.0*$', '\1')"
+
+
+def key_text(key: Sequence[Column], alias: str = "") -> str:
+    """A key as text that stays the same when a type widens or the time zone changes."""
+    parts = []
+    for part, ref in zip(key, refs(key, alias), strict=True):
+        text = f"CAST({ref} AS VARCHAR)"
+        if part.type in ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ"):
+            text = f"CASE WHEN isfinite({ref}) THEN CAST(epoch_us({ref}) AS VARCHAR) ELSE {text} END"
+        parts.append(without_scale(text) if "DECIMAL" in part.type or part.type == NUMBER else text)
+    return parts[0] if len(parts) == 1 else f"CAST(json_array({', '.join(parts)}) AS VARCHAR)"
 
 
 def as_json(columns: Sequence[Column]) -> str:

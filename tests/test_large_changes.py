@@ -1,7 +1,10 @@
 """Work that outgrows memory gives the same result as work that fits."""
 
+import pytest
+
 from cdc_engine.staging import slices
 from cdc_engine.warehouse import embedded
+from tests.support import warehouses
 from tests.support.checks import assert_equal, versions
 from tests.support.projects import rows
 
@@ -31,3 +34,20 @@ def test_capture_takes_more_memory_when_it_cannot_work_with_what_it_has(source, 
     pipeline.run(once=True)
 
     assert rows(pipeline, "select id, length(v) from shop_history.t") == [(1, 30_000_000)]
+
+
+@pytest.mark.duckdb_only
+def test_a_delete_that_runs_out_of_memory_is_done_again(source, monkeypatch, capfd):
+    source.sql("create table t (id int primary key); insert into t select generate_series(0, 8999999, 2000)")
+    pipeline = source.project()
+    pipeline.snapshot()
+    # DuckDB takes 16 kB for each 2,048 rows among which any is deleted, so these are spread out.
+    fill = "insert into _shop_live.t (id, _valid_from, _batch_id) select i, '2000-01-01', 0 from range(9000000) t(i)"
+    warehouses.tamper(pipeline, f"delete from _shop_live.t; {fill}")
+    source.sql("delete from t")
+    monkeypatch.setattr(embedded, "_MEGABYTES", (60, 400, None))
+
+    pipeline.run(once=True)
+
+    assert rows(pipeline, "select count(*) from shop.t where id % 2000 = 0") == [(0,)]
+    assert "opened afresh" in capfd.readouterr().err

@@ -12,8 +12,6 @@ from cdc_engine.sql import literal
 
 _VISIBLE = {code: repr(chr(code))[1:-1] for code in [*range(0x20), *range(0x7F, 0xA0)]}
 """Control characters would break a row, or be obeyed by the terminal."""
-_select = select
-"""For `cli.records`."""
 
 
 def visible(text: str) -> str:
@@ -62,12 +60,12 @@ def print_json(result: pa.Table, timezone: str) -> None:
     separator = "[\n"
     for chunk in objects.column(0).chunks:
         for members in chunk.to_pylist():
-            sys.stdout.write(f"{separator}  {{{_strict(members)}}}")
+            sys.stdout.write(f"{separator}  {{{strict_json(members)}}}")
             separator = ",\n"
     print("\n]" if result.num_rows else "[]")
 
 
-def _strict(text: str) -> str:
+def strict_json(text: str) -> str:
     """Inside lists and structs, DuckDB writes NaN and Infinity as bare words, which JSON does not allow."""
     if "NaN" not in text and "Infinity" not in text:
         return text

@@ -58,7 +58,7 @@ def objects(table: pa.Table, timezone: str, nested: Collection[str] = ()) -> Ite
             lines.getvalue().split("\n")[1:-2], *(chunk[name].to_pylist() for name in nested), strict=True
         ):
             extra = "".join(
-                f', "{name}": {output._strict(text or "null")}' for name, text in zip(nested, inner, strict=True)
+                f', "{name}": {output.strict_json(text or "null")}' for name, text in zip(nested, inner, strict=True)
             )
             yield f"{line.strip().removesuffix(',')[:-1]}{extra}}}"
 

@@ -1,6 +1,7 @@
 """The keys of `cdc.yaml`, their defaults, and the rules that need nothing but the file."""
 
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import Field, ModelWrapValidatorHandler, SecretStr, ValidationInfo
 from cdc_engine.config.audit import Audit
 from cdc_engine.config.files import FileOptions
 from cdc_engine.config.section import BadKey, Section
+from cdc_engine.config.tombstones import Tombstones
 from cdc_engine.config.values import Columns, Duration, Identifier, Schedule, Timezone
 
 _TRINO_BATCH = {"max_wait": "30s", "max_rows": 1_000_000}
@@ -217,6 +219,7 @@ class Project(Section):
     models: dict[Identifier, Model] = {}
     _folder: Path = Path()
     _env: str | None = None
+    _forgotten: Mapping[str, Tombstones] = {}
     _server: SecretStr | None = None
 
     @property
@@ -237,6 +240,14 @@ class Project(Section):
         placed = self.model_copy()
         placed._folder = folder
         return placed
+
+    def forgetting(self, forgotten: Mapping[str, Tombstones]) -> Self:
+        told = self.model_copy()
+        told._forgotten = forgotten
+        return told
+
+    def forgotten(self, target: str) -> Tombstones:
+        return self._forgotten.get(target, Tombstones())
 
     @property
     def databases(self) -> list[str]:

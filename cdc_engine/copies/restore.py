@@ -19,7 +19,6 @@ from cdc_engine.warehouse.format import read_id
 
 TARGET = "(restore)"
 """Of the row that a restore leaves in `_cdc.batches`."""
-_FORGOTTEN = "target VARCHAR, kind VARCHAR, value VARCHAR"
 
 
 @dataclass
@@ -117,7 +116,6 @@ def hand_on(session: Session, manifest: Manifest, replaced: Replaced, last_batch
         since = manifest.taken_at if table.schema.capture == "file" else min(table.known_until, manifest.taken_at)
         ledger.record_gap(session, batch, table.target, since, time.time_ns() // 1000, "the warehouse was restored")
     if replaced.forgotten:
-        session.run(f"CREATE TABLE IF NOT EXISTS _cdc.forgotten ({_FORGOTTEN})")
         with session.expose(replaced.forgotten) as rows:
             session.run(f"""
                 INSERT INTO _cdc.forgotten (target, kind, value)

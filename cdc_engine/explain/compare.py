@@ -11,7 +11,7 @@ from cdc_engine.explain.catalog import Catalog, Subject
 from cdc_engine.explain.outline import Outline, aggregates, is_float
 from cdc_engine.explain.past import Past
 from cdc_engine.sql import agree, exact, listed, quote, refs, same_key, same_values, typed
-from cdc_engine.transform.verify import _FLOAT_TOLERANCE
+from cdc_engine.transform.verify import FLOAT_TOLERANCE
 
 _NUMBERS = ("INT", "DECIMAL", "FLOAT", "DOUBLE")
 
@@ -110,7 +110,7 @@ def _is_noise(catalog: Catalog, subject: Subject) -> str:
     tests = []
     for column in subject.columns:
         test, name = same_values([column], "o", "n"), quote(column.name)
-        if tolerance := _FLOAT_TOLERANCE.get(column.type):
+        if tolerance := FLOAT_TOLERANCE.get(column.type):
             test = f"({test} OR (isfinite(n.{name}) AND abs(o.{name} - n.{name}) <= {tolerance} * abs(n.{name})))"
         tests.append(test)
     return " AND ".join(tests)

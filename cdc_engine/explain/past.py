@@ -83,13 +83,14 @@ def pasts(catalog: Catalog, moments: Sequence[Moment], inputs: Sequence[Input], 
     for model in models:
         _check(catalog, model)
     found, key_maps = [Past(catalog, moment) for moment in moments], dict[str, str]()
+    names = [members.key_map(model.name) for model in models]
     for past in found:
         # The moments share their copies of the surrogate keys, so that they agree on those that were never given.
         past.sandbox.stand_ins.update(key_maps)
         past.compute(models, attempts)
-        key_maps |= {name: copy for name in map(members.key_map, models) if (copy := past.sandbox.stand_ins.get(name))}
+        key_maps |= {name: copy for name in names if (copy := past.sandbox.stand_ins.get(name))}
     for model in models:
-        if (real := members.key_map(model)) in key_maps and _was_built(catalog, model):
+        if (real := members.key_map(model.name)) in key_maps and _was_built(catalog, model):
             given = catalog.session.value(f"SELECT coalesce(max(surrogate), 0) FROM {real}")
             if catalog.session.rows(f"SELECT 1 FROM {key_maps[real]} WHERE surrogate > {given} LIMIT 1"):
                 catalog.note(

@@ -1,7 +1,6 @@
 """The source versions that some rows of a model are made of."""
 
-import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ from cdc_engine.changes import Column
 from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.explain.attempts import Attempts
 from cdc_engine.explain.catalog import Catalog, Subject
+from cdc_engine.explain.keys import Key, key_values
 from cdc_engine.explain.moments import Moment
 from cdc_engine.explain.outline import is_float
 from cdc_engine.explain.past import pasts
@@ -20,9 +20,6 @@ from cdc_engine.staging import past
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.transform.compiler.expressions import AT
 from cdc_engine.transform.compiler.inputs import no_rows
-from cdc_engine.transform.compiler.parse import folded
-
-Key = Sequence[str] | Mapping[str, str]
 
 _COLUMNS = (
     *(Column(name, "VARCHAR") for name in ("table", "key", "row")),
@@ -52,7 +49,8 @@ def row_lineage(catalog: Catalog, attempts: Attempts, name: str, key: Key, limit
     is_behind = record and record.built and 0 < record.batch_id < catalog.latest.id
     moment = Moment(past.batch_by_id(session, record.batch_id) if record and is_behind else catalog.latest)
     tracer = Tracer(catalog, pasts(catalog, [moment], subject.select.inputs, attempts), attempts.is_lenient)
-    values = _values(subject, key)
+    own = subject.model.key if subject.model and subject.model.spec.kind == "dimension" else subject.key or ()
+    values = key_values(subject.name, subject.columns, own, key)
     condition = " AND ".join(_is_equal(catalog, part, value) for part, value in values.items())
     query = f"SELECT * FROM ({tracer.sides[0].sql(subject.select.present)}) WHERE {condition}"
     rows, count = session.scratch(query)
@@ -95,29 +93,6 @@ def _trace(
         reached = list(tracer.rows(subject.name, projected(subject.select, refs(columns)), columns, by, rows))
     moment = tracer.sides[0].moment
     return [_shown(table, [_versions(moment, table, each) for each in own]) for table, own in by_table(reached)]
-
-
-def _values(subject: Subject, key: Key) -> dict[Column, str]:
-    """Values are given in the key's order, or as `column=value`. One text may hold several, with commas."""
-    known = {folded(column.name): column for column in subject.columns}
-    own = subject.model.key if subject.model and subject.model.spec.kind == "dimension" else subject.key or ()
-    texts = [f"{name}={value}" for name, value in key.items()] if isinstance(key, Mapping) else list(key)
-
-    def named(texts: Sequence[str]) -> dict[Column, str] | None:
-        parts = [text.partition("=") for text in texts]
-        is_named = parts and all(sign and folded(name.strip()) in known for name, sign, _ in parts)
-        return {known[folded(name.strip())]: value for name, _, value in parts} if is_named else None
-
-    split = next(csv.reader([texts[0].replace("\n", " ")]), []) if len(texts) == 1 else texts
-    if values := named(split) or named(texts):
-        return values
-    for given in (texts, split):
-        if own and len(given) == len(own) and not isinstance(key, Mapping):
-            return dict(zip(own, given, strict=True))
-    names = ", ".join(part.name for part in own)
-    problem = f"The key of {subject.name} is ({names})." if own else f"{subject.name} has no key."
-    remedy = f"Give {'a value for each part, or ' * bool(own)}--key COLUMN=VALUE. Its columns are: {', '.join(known)}."
-    raise ConfigError(problem, remedy)
 
 
 def _is_equal(catalog: Catalog, column: Column, text: str) -> str:

@@ -16,7 +16,7 @@ from cdc_engine.files import doubts, identity, names, records
 from cdc_engine.files.audit import FailsAudit
 from cdc_engine.files.doubts import Doubtful
 from cdc_engine.files.incoming import Incoming, spool
-from cdc_engine.files.load import BeforeTheKey, Load, Loaded
+from cdc_engine.files.load import Load, Loaded, OutOfReach
 from cdc_engine.files.records import FileRecord, Register
 from cdc_engine.files.tables import FileTable
 from cdc_engine.shaping.shape import Shape
@@ -154,12 +154,12 @@ class Inbox:
             other
             for other in self.register.loaded
             if other.digest == record.digest and other.settings != record.settings
-            if isinstance(fault, BeforeTheKey) or (isinstance(fault, Unreadable) and other.mode != record.mode)
+            if isinstance(fault, OutOfReach) or (isinstance(fault, Unreadable) and other.mode != record.mode)
         ]
 
     def _read_again(self, before: FileRecord, record: FileRecord, *, apply: bool) -> Difference | None:
         if file := self._folder.find(record.archived_as or record.name):
-            with self._opened(file) as opened, suppress(BeforeTheKey):
+            with self._opened(file) as opened, suppress(OutOfReach):
                 if opened.extract.digest == record.digest:
                     again = replace(record, settings=self.table.settings, mode=self._options.mode)
                     again = replace(again, accepts_doubts=True, problem=None)

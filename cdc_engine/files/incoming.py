@@ -18,6 +18,8 @@ from cdc_engine.staging.intake import Spool
 from cdc_engine.warehouse.adapter import Session
 
 LINE = "_cdc_line"
+QUOTED_VALUE = r"(?s) \(`.*`\)"
+"""In a reject's reason."""
 
 
 @dataclass
@@ -58,9 +60,11 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
         last_line = max(last_line, int(chunk.lines.max(initial=0)))
         without_key += filter(None, [chunk.first_without_key])
         if chunk.rejects.num_rows:
-            rejects.add(unheld.with_escapes(session, chunk.rejects))
+            rejects.add(unheld.with_escapes(session, _without_text(chunk.rejects) if shape.sieve else chunk.rejects))
         if schema.key and chunk.rejected_keys.num_rows:
-            keys = shape.concealed(Rows(_widened(shape, chunk.rejected_keys))).values.select(schema.key)
+            keys = shape.concealed(shape.remembered(Rows(_widened(shape, chunk.rejected_keys)))).values.select(
+                schema.key
+            )
             spared.add(unheld.with_stand_ins(session, keys))
         staged = _staged(shape, mode, chunk)
         if strays := {stray.row: stray for stray in unheld.unfit(session, schema.columns, staged)}:
@@ -100,6 +104,12 @@ def spool(session: Session, shape: Shape, mode: str, chunks: Iterable[Chunk]) ->
     )
 
 
+def _without_text(rejects: pa.Table) -> pa.Table:
+    """A line that cannot be read may be that of a forgotten key."""
+    reasons = pc.replace_substring_regex(rejects["reason"], QUOTED_VALUE, "")
+    return pa.table([rejects["line"], reasons, pa.nulls(rejects.num_rows, pa.string())], schema=REJECTS)
+
+
 def _as_rejects(lines: pa.ChunkedArray, strays: Collection[Stray]) -> pa.Table:
     reasons = [f"column {stray.column} holds a value that the warehouse cannot" for stray in strays]
     return pa.table([lines, reasons, [stray.text for stray in strays]], schema=REJECTS)
@@ -122,6 +132,8 @@ def _staged(shape: Shape, mode: str, chunk: Chunk) -> pa.Table:
         # A row that misses `where` is a delete, which only needs saying where absence does not say it.
         if not (mode == "delta" or (mode == "full" and schema.keeps_deleted and schema.key)):
             is_kept = exists
+    if shape.sieve:
+        is_kept = is_kept & ~shape.sieve.forgotten(Rows(values))
     staged = shape.concealed(Rows(values)).values.append_column(LINE, [chunk.lines]).append_column("_exists", [exists])
     return staged if is_kept.all() else staged.filter(is_kept)
 

@@ -16,15 +16,15 @@ from cdc_engine.files.records import FileRecord
 from cdc_engine.files.tables import FileTable
 from cdc_engine.shaping.shape import Shape
 from cdc_engine.sql import BEGINNING, listed, literal, same_key, timestamp
-from cdc_engine.staging import business_time, concealed, evolve, ledger, tables, timeline, versions
+from cdc_engine.staging import business_time, concealed, evolve, horizon, ledger, tables, timeline, versions
 from cdc_engine.staging.compare import Difference, tally_differences
 from cdc_engine.staging.ledger import Batch, Tally
 from cdc_engine.staging.tables import OPENING, FirstLoad, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
 
-class BeforeTheKey(Unreadable):
-    """The history of the file's date is under another key."""
+class OutOfReach(Unreadable):
+    """The history of the file's date is under another key, or was pruned."""
 
 
 class Loaded(NamedTuple):
@@ -130,6 +130,7 @@ class Load:
             marks.prepare(session, table, None)
             return table, 0
         concealed.check(staged, shape.schema)
+        self._refuse_pruned(at)
         table = evolve.evolve(session, replace(staged, key_since=None), table, at)
         has_new_key = table.key_since is not None
         if has_new_key and self.table.options.mode != "full":
@@ -137,11 +138,18 @@ class Load:
             raise Unreadable(f"the key of {table.target} has changed, which only a full file can follow", remedy)
         since = self.others[-1].valid_from if has_new_key and self.others else staged.key_since
         if since is not None and at < since:
-            raise BeforeTheKey("it is from before the table's key changed", "Load it into a table of another name.")
+            raise OutOfReach("it is from before the table's key changed", "Load it into a table of another name.")
         marks.prepare(session, table, None if has_new_key else staged)
         if has_new_key:
             return table, versions.end_all(session, table, at, self.batch)
         return replace(table, key_since=staged.key_since), 0
+
+    def _refuse_pruned(self, at: int) -> None:
+        complete_from = horizon.of(self.session, self.table.target).complete_from
+        # To restate a delta or an append file, the state just before it is needed.
+        needs_earlier = self.table.options.mode != "full" and self._restated(at)
+        if complete_from != BEGINNING and (at < complete_from or (at == complete_from and needs_earlier)):
+            raise OutOfReach("the history of its date was pruned", "Remove it, or load it into another table.")
 
     def _screened(self, table: StagedTable, at: int) -> tuple[str, int]:
         """The rows, one for each key; and the date, which is an earlier one for a file that has only grown."""

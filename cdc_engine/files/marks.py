@@ -60,6 +60,10 @@ def write(
     replace(session, table, time, keys, is_complete=is_complete)
 
 
+def remove(session: Session, table: StagedTable, condition: str) -> None:
+    session.run(f"DELETE FROM {_table(table)} WHERE {condition}")
+
+
 def listed_at(table: StagedTable, time: int) -> str:
     return f"(SELECT {listed(table.key)} FROM {_table(table)} WHERE _cdc_at = {timestamp(time)} AND _cdc_listed)"
 

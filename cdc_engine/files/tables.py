@@ -60,7 +60,7 @@ class FileTable:
             op_column=options.op_column,
             ops=options.deleting_flags,
             timezone=self.project.timezone,
-            hidden=self.hidden,
+            hidden=(*self.hidden, *sorted(name for name, _ in self.project.forgotten(self.target).columns)),
             habits=habits or Habits(),
             format=options.format,
             delimiter=options.delimiter,

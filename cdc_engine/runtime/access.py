@@ -85,7 +85,7 @@ def _site(project: Project) -> Site:
 
 @contextmanager
 def _locked(project: Project) -> Iterator[IO[str]]:
-    path = _lock_path(project)
+    path = lock_path(project)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock_file = path.open("a+")
@@ -223,7 +223,7 @@ def _named(project: Project) -> str:
     return "the warehouse for this project" if project.server else f"the warehouse {project.warehouse}"
 
 
-def _lock_path(project: Project) -> Path:
+def lock_path(project: Project) -> Path:
     if not project.server:
         return project.warehouse.with_name(f"{project.warehouse.name}.lock")
     folder = Path(tempfile.gettempdir(), f"cdc-engine-{os.getuid()}")
@@ -236,7 +236,7 @@ def _lock_path(project: Project) -> Path:
 
 def _holder(project: Project) -> dict[str, Any]:
     with suppress(OSError, ValueError):
-        return dict(json.loads(_lock_path(project).read_text()))
+        return dict(json.loads(lock_path(project).read_text()))
     return {}
 
 

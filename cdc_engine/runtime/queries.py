@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 from sqlglot import exp
 
@@ -19,14 +18,18 @@ from cdc_engine.transform import records
 from cdc_engine.transform.compiler.division import only_integer_division, truncate_integer_division
 from cdc_engine.transform.compiler.parse import named_tables, parse_select, render, replace_table
 from cdc_engine.warehouse.adapter import Session
+from cdc_engine.warehouse.pieces import Take
 
 _DURATION: TypeAdapter[float] = TypeAdapter(Duration)
 
 
-def run_query(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
+def stream_query(
+    session: Session, project: Project, text: str, as_of: str | None, known_at: str | None, take: Take
+) -> None:
+    """A piece at a time, inside the caller's transaction, which may span several queries."""
     refuse_broken_text(text)
     try:
-        return _run(session, project, text, as_of, known_at)
+        session.stream(_rendered(session, project, text, as_of, known_at), take)
     except QueryError as error:
         if not re.match(r"Catalog Error: (Table|Schema) with name", error.problem):
             raise
@@ -49,25 +52,25 @@ def _what_exists(session: Session, project: Project) -> str:
     return there + ("`cdc status` lists them." if is_complete else "Not all is loaded or built yet; see `cdc status`.")
 
 
-def _run(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> pa.Table:
+def _rendered(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> str:
     if project.dialect == DIALECT and as_of is None and known_at is None and not (project.server and "//" in text):
-        with session.transaction(read_only=True):
-            return session.read(text)
+        return text
 
     def bind(tried: exp.Query) -> None:
         session.bind(render(tried))
 
     tree = truncate_integer_division(parse_select(text, project.dialect), bind)
     tree = only_integer_division(tree, bind) if project.server else tree
-    with session.transaction(read_only=True):
-        if as_of is not None or known_at is not None:
-            time = None if as_of is None else read_time(as_of, project.timezone, "--as-of")
-            known = None if known_at is None else read_batch(session, known_at, project.timezone, "--known-at")
-            _travel(session, project, tree, time, known)
-        return session.read(render(tree))
+    if as_of is not None or known_at is not None:
+        time = None if as_of is None else read_time(as_of, project.timezone, "--as-of")
+        known = None if known_at is None else read_batch(session, known_at, project.timezone, "--known-at")
+        _travel(session, project, tree, time, known)
+    return render(tree)
 
 
 def _travel(session: Session, project: Project, tree: exp.Query, as_of: int | None, known: Batch | None) -> None:
+    if as_of is not None:
+        past.refuse_if_pruned(session, as_of)
     pasts = {}
     for staged in tables.load(session):
         pasts[staged.target.lower()] = past.table_at(staged, as_of, known)

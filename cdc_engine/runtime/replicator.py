@@ -3,43 +3,50 @@
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import structlog
 from tenacity import retry, retry_if_exception_type
 
 from cdc_engine.errors import ConfigError, Interrupted, TransientError, WarehouseError, suggest
 from cdc_engine.polling.schedule import Purpose
+from cdc_engine.runtime import object_names
 from cdc_engine.runtime.capture import Capture, Goal
 from cdc_engine.runtime.feeds import feeds_of
 from cdc_engine.runtime.reading import Order
 from cdc_engine.runtime.shared import Shared
 from cdc_engine.runtime.verification import Verify
 from cdc_engine.runtime.watch import Watch
-from cdc_engine.staging import evolve, tables
+from cdc_engine.staging import evolve, forgotten, tables
 from cdc_engine.staging.compare import Difference
 from cdc_engine.staging.writer import SourceWriter
 from cdc_engine.transform.compiler.graph import Graph
-from cdc_engine.transform.transformer import Transformer, raise_failures
-from cdc_engine.warehouse.adapter import MoreMemoryGranted
+from cdc_engine.transform.transformer import Rounds, Transformer, raise_failures
+from cdc_engine.warehouse.adapter import MoreMemoryGranted, Session
 
 log = structlog.get_logger()
 
 IDLE_ROUND = 1.0
 """Seconds between rounds when nothing is committed, for models on a schedule and those that failed."""
 
+T = TypeVar("T")
+
 _with_more_memory = retry(retry=retry_if_exception_type(MoreMemoryGranted))
 
 
 class Replicator:
     def __init__(self, shared: Shared, graph: Graph) -> None:
-        self._shared = shared
+        self._shared, self._graph = shared, graph
         self._transformer = Transformer(shared.warehouse.session(), shared.warehouse.session(), graph)
         self._transforming = threading.Lock()
         self._captures: list[Capture] = []
         self._watches: list[Watch] = []
         self._started = threading.Event()
+        self.successor: Path | None = None
+        """The ticket of the command for which this run has stepped aside."""
 
     @property
     def _sources(self) -> list[Capture | Watch]:
@@ -49,8 +56,10 @@ class Replicator:
         self, goal: Goal, *, reread: Collection[str] = (), adopt: Collection[str] = (), verify: Verify | None = None
     ) -> None:
         """`reread` names tables to repair, and `adopt` sources to accept as they now are."""
+        self.settle_tombstones()
         with ExitStack() as stack:
             with closing(self._shared.warehouse.session()) as session:
+                object_names.claim(session, self._shared.project)
                 feeds = feeds_of(self._shared.project, session)
             self._captures += (stack.enter_context(closing(Capture(self._shared, feed))) for feed in feeds)
             self._open_folders(stack)
@@ -69,9 +78,11 @@ class Replicator:
             jobs = [partial(self._capture, capture, goal, outages) for capture in self._captures]
             jobs += [partial(self._watch, watch, goal, outages) for watch in self._watches]
             if goal is Goal.FOLLOW:
-                with suppress(Interrupted):
+                try:
                     self._together([*jobs, self._keep_models_current])
-                log.info("stopped")
+                except Interrupted:
+                    log.info("stepping aside for another command" if self.successor else "stopped")
+                    raise
             else:
                 self._together([*jobs, self._plan_ahead])
                 try:
@@ -96,11 +107,41 @@ class Replicator:
 
     def accept_alone(self, file: str) -> None:
         """`accept`, when nothing is being captured."""
+        self.settle_tombstones()
         with ExitStack() as stack:
             self._open_folders(stack)
             for event in (self._started, *(watch.known for watch in self._watches)):
                 event.set()
             self._together([partial(self.accept, file)])
+
+    def rewrite_alone(self, work: Callable[[Session, Rounds], T], *, scrub: bool) -> T:
+        """Change the past, when nothing is being captured. `scrub` also clears the storage of what was deleted."""
+        results = []
+
+        def rewrite() -> None:
+            with self._models() as transformer:
+                results.append(_with_more_memory(transformer.rewrite)(work))
+
+        self._together([rewrite])
+        if scrub:
+            self._shared.warehouse.scrub()
+        return results[0]
+
+    def settle_tombstones(self) -> None:
+        """Learn what is to be kept out, and erase whatever a restore has brought back of it."""
+        with closing(self._shared.warehouse.session()) as session:
+            if not (tombstones := forgotten.load(session)):
+                return
+            from cdc_engine.erasure import forget
+
+            project = self._shared.project = self._shared.project.forgetting(tombstones)
+            is_unsettled = bool(forget.unsettled(session, project))
+        if is_unsettled:
+            self.rewrite_alone(partial(forget.settle, project=project, graph=self._graph), scrub=True)
+
+    def step_aside(self, ticket: str) -> None:
+        self.successor = Path(ticket)
+        self._shared.stopping.set()
 
     def rebuild(self, models: Collection[str] = ()) -> None:
         """Bring every model up to date, these from scratch. This and the next three suit any thread, during `run`."""

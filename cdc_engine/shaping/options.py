@@ -5,14 +5,17 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 from cdc_engine.changes import NUMBER, Column, TableSchema
 from cdc_engine.config.project import Project, Table, is_pattern
+from cdc_engine.config.tombstones import Tombstones
 from cdc_engine.connector import Finding
 from cdc_engine.errors import QueryError, suggest
 from cdc_engine.shaping.condition import Condition
 from cdc_engine.shaping.hashing import Hasher
 from cdc_engine.shaping.shape import Shape
+from cdc_engine.shaping.sieve import Sieve
 from cdc_engine.shaping.workbench import Workbench
 
 _RAW = "unshaped"
@@ -23,6 +26,25 @@ _TIMES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ")
 def unshaped(schema: TableSchema) -> TableSchema:
     """The table as its connector described it."""
     return TableSchema.from_json(schema.details[_RAW]) if _RAW in schema.details else schema
+
+
+def forgetting(schema: TableSchema, tombstones: Tombstones) -> TableSchema:
+    """A table's shape under these tombstones, given its shape under fewer. With that it needs no second read."""
+    if not tombstones:
+        return schema
+    raw = unshaped(schema)
+    blanked = {column.name: column.id or column.name for column in tombstones.blanked(raw)}
+    gone = {name: "" for name, _ in tombstones.columns if name.lower() not in map(str.lower, blanked)}
+    return replace(
+        schema,
+        details=schema.details if _RAW in schema.details else _wrapping(raw),
+        is_filtered=schema.is_filtered or bool(tombstones.keys),
+        concealed={**gone, **schema.concealed, **blanked},
+    )
+
+
+def _wrapping(raw: TableSchema) -> dict[str, Any]:
+    return {_RAW: json.loads(json.dumps(asdict(raw))), "schema": raw.namespace}
 
 
 class Options:
@@ -40,10 +62,11 @@ class Options:
             # This is the table as it was staged, and its log is being drained before the polls take over.
             options = options.model_copy(update={"capture": raw.capture})
         notices = tuple(self._overridden(raw, options, entries[1:]))
-        if not (options.shapes or notices):
-            return None, []
         target = f"{self._source}.{raw.name}"
-        problems = list(_problems(target, raw, options, is_pattern(entries[0])))
+        tombstones = self._project.forgotten(target)
+        if not (options.shapes or notices or tombstones):
+            return None, []
+        problems = list(_problems(target, raw, options, any(map(is_pattern, entries[:1]))))
         condition = None
         if options.where:
             try:
@@ -53,7 +76,10 @@ class Options:
         if problems:
             return None, problems
         schema = replace(self._schema(raw, options, condition), notices=raw.notices + notices)
-        return Shape(raw, schema, _named(raw, options.hash), self._hasher, condition), []
+        hashed, keyed = _named(raw, options.hash), replace(raw, key=schema.key)
+        sieve = Sieve(target, keyed, tombstones, hashed, self._hasher, self._workbench) if tombstones.keys else None
+        blanked = frozenset(column.name for column in tombstones.blanked(raw))
+        return Shape(raw, forgetting(schema, tombstones), hashed, self._hasher, condition, sieve, blanked), []
 
     def unmatched(self, tables: Sequence[TableSchema]) -> Iterator[Finding]:
         """The columns under a pattern that none of its tables has."""
@@ -77,7 +103,7 @@ class Options:
             if c not in excluded
         )
         key = _key(raw, options)
-        details = {_RAW: json.loads(json.dumps(asdict(raw))), "schema": raw.namespace}
+        details = _wrapping(raw)
         if condition:
             # Only a digest, because the condition may spell out a value of an excluded column.
             details["where"] = hashlib.sha256(f"{self._project.timezone} {condition.sql}".encode()).hexdigest()

@@ -9,6 +9,7 @@ import pyarrow as pa
 from cdc_engine.changes import Column, Op, Rows, TableChanges, TableSchema
 from cdc_engine.shaping.condition import Condition, Mask, Undecided
 from cdc_engine.shaping.hashing import Hasher
+from cdc_engine.shaping.sieve import Sieve
 
 _CASCADED_DELETES = (Op.CASCADE_DELETE, Op.CASCADE_INDIRECT_DELETE)
 
@@ -20,8 +21,15 @@ class Shape:
     hashed: tuple[Column, ...]
     hasher: Hasher
     condition: Condition | None
+    sieve: Sieve | None = None
+    blanked: frozenset[str] = frozenset()
+    """The forgotten columns, which are staged as NULL."""
+
+    def remembered(self, rows: Rows) -> Rows:
+        return rows.filter(~self.sieve.forgotten(rows)) if self.sieve else rows
 
     def rows(self, rows: Rows) -> Rows:
+        rows = self.remembered(rows)
         if not self.condition:
             return self.concealed(rows)
         matches = self.condition.matches(rows.values, np.ones(rows.values.num_rows, bool), {})
@@ -33,7 +41,8 @@ class Shape:
 
     def needed_for(self, columns: Sequence[str]) -> list[str]:
         """The source's columns that these staged ones depend on."""
-        names = {*columns, *(column.name for column in (self.condition.columns if self.condition else ()))}
+        tested = [column for test in (self.condition, self.sieve) if test for column in test.columns]
+        names = {*columns, *(column.name for column in tested)}
         return [column.name for column in self.raw.columns if column.name in names]
 
     def some_of(self, rows: Rows, columns: Sequence[str]) -> Rows:
@@ -49,6 +58,8 @@ class Shape:
         if self.schema.keeps_deleted and not changes.deletes_are_moves:
             changes = self._without_deletes(changes)
         self._check_cascades(changes)
+        if self.sieve:
+            changes = self._sifted(changes, self.sieve)
         if self.condition:
             changes = self._matching(changes, self.condition)
         names = {column.name for column in self.schema.columns}
@@ -81,6 +92,17 @@ class Shape:
             changes = replace(changes, ops=np.where(ops == Op.INSERT, Op.UPDATE, ops).astype(np.int8))
         return _only(changes, ~np.isin(ops, (Op.TRUNCATE, *_CASCADED_DELETES)) & ((ops != Op.DELETE) | is_moving))
 
+    def _sifted(self, changes: TableChanges, sieve: Sieve) -> TableChanges:
+        ops = changes.ops
+        has_row = (ops < Op.TRUNCATE) | (ops == Op.AMEND)
+        forgotten = has_row & sieve.forgotten(changes.rows)
+        # A row that leaves a forgotten key has no staged version to take its unsent values from.
+        is_leaving = np.append(False, forgotten[:-1]) & (ops == Op.MOVE) & ~forgotten
+        unsent = [mask & has_row for name, mask in changes.absent.items() if name in {c.name for c in sieve.columns}]
+        if is_leaving.any() or any(mask.any() for mask in unsent):
+            raise Undecided
+        return _only(changes, ~forgotten) if forgotten.any() else changes
+
     def _matching(self, changes: TableChanges, condition: Condition) -> TableChanges:
         values, ops = changes.rows.values, changes.ops
         has_row = ops < Op.TRUNCATE
@@ -109,6 +131,7 @@ class Shape:
 
     def concealed(self, rows: Rows) -> Rows:
         digests = {column.name: self.hasher.hashed(rows, column) for column in self.hashed}
+        digests |= {name: pa.nulls(rows.values.num_rows, pa.large_string()) for name in self.blanked}
         names = [column.name for column in self.schema.columns]
         values = pa.table([digests.get(name, rows.values[name]) for name in names], names=names)
         return Rows(values, [stray for stray in rows.strays if stray.column not in self.schema.concealed])

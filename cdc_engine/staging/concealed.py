@@ -25,12 +25,13 @@ def check(staged: StagedTable, schema: TableSchema) -> None:
             suspect = next(iter(new), None) if column_id and not schema.concealed.get(name) else None
         if suspect and name.lower() in still_named:
             raise ConfigError(
-                f"Column {name} of {staged.target} is excluded or hashed, and seems to have been renamed to {suspect}.",
-                f"Add `{suspect}` to that option. To stage its values instead, remove `{name}` from it.",
+                f"Column {name} of {staged.target} is excluded, hashed or forgotten, "
+                f"and seems to have been renamed to {suspect}.",
+                f"Add `{suspect}` to `exclude` or `hash`. To stage its values instead, remove `{name}` from that.",
             )
     if exposed := [c.name for c in before.columns if c.name in schema.concealed and c.name not in before.concealed]:
         log.warning(
-            "values staged before they were excluded or hashed stay in the history",
+            "values staged before they were excluded or hashed stay in the history; see `cdc forget`",
             table=staged.target,
             columns=exposed,
         )

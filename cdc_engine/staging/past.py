@@ -1,8 +1,8 @@
 """Staged tables as they were: at a valid time, by what the warehouse knew at a batch."""
 
 from cdc_engine.errors import ConfigError
-from cdc_engine.sql import listed, moment, timestamp
-from cdc_engine.staging import ledger
+from cdc_engine.sql import BEGINNING, listed, moment, timestamp
+from cdc_engine.staging import horizon, ledger
 from cdc_engine.staging.ledger import Batch
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse.adapter import Session
@@ -10,6 +10,9 @@ from cdc_engine.warehouse.adapter import Session
 
 def batch_by_id(session: Session, batch_id: int) -> Batch:
     for row in session.rows(f"SELECT batch_id, epoch_us(recorded_at) FROM _cdc.batches WHERE batch_id = {batch_id}"):
+        if batch_id < (earliest := horizon.of(session).batch_id):
+            problem = f"What the warehouse knew at batch {batch_id} was pruned."
+            raise ConfigError(problem, f"Ask about batch {earliest} or a later one.")
         return Batch(*row)
     raise ConfigError(
         f"There is no batch {batch_id}; the latest is {ledger.latest_batch(session).id}.",
@@ -26,6 +29,11 @@ def batch_at(session: Session, time: int) -> Batch:
             "Give a time after the first load. To ask about the source at that time, use --as-of.",
         )
     return batch_by_id(session, found)
+
+
+def refuse_if_pruned(session: Session, valid_time: int) -> None:
+    if valid_time < (cutoff := horizon.of(session).cutoff) != BEGINNING:
+        raise ConfigError(f"The history before {moment(cutoff)} was pruned.", "Ask about that time or a later one.")
 
 
 def retracted_since(table: StagedTable, batch_id: int) -> str:

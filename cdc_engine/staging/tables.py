@@ -64,6 +64,8 @@ class StagedTable:
     """What the log says the schema's columns are called by now, or None for one that was dropped."""
     watermark: Mapping[str, Any] = field(default_factory=dict)
     """How far `timestamp` capture has got."""
+    tombstones: int = 0
+    """How many of its rows in `_cdc.forgotten` have been carried out. A restore can bring more."""
 
     def after_renaming(self, names: Mapping[str, str | None]) -> "StagedTable":
         known = [*(column.name for column in self.schema.columns), *self.schema.concealed]

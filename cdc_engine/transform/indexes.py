@@ -25,7 +25,7 @@ def create(session: Session, model: Model) -> None:
         session.index(table, [column])
     if model.spec.kind == "dimension":
         session.index(dimension.states_table(model.name), model.key, is_key=True)
-        session.index(members.key_map(model), [Column("member", "VARCHAR")], is_key=True)
+        session.index(members.key_map(model.name), [Column("member", "VARCHAR")], is_key=True)
 
 
 def _own(model: Model) -> Iterator[tuple[str, Column]]:
@@ -33,7 +33,7 @@ def _own(model: Model) -> Iterator[tuple[str, Column]]:
     if model.spec.kind == "dimension":
         yield from ((model.table, column) for column in (model.surrogate, VERSIONING[0], VERSIONING[-1]))
         yield dimension.states_table(model.name), INSTANT
-        yield members.key_map(model), Column("surrogate", "BIGINT")
+        yield members.key_map(model.name), Column("surrogate", "BIGINT")
 
 
 def _of_inputs(model: Model) -> Iterator[tuple[str, Column]]:

@@ -12,7 +12,7 @@ from cdc_engine.transform.compiler.model import Model, Select
 from cdc_engine.transform.incremental.deltas import staged_delta
 from cdc_engine.transform.incremental.history import earliest_change
 from cdc_engine.transform.incremental.steps import Recompute
-from cdc_engine.transform.kinds import calendar, dimension, table
+from cdc_engine.transform.kinds import calendar, dimension, frozen, table
 from cdc_engine.transform.kinds.star import Star
 from cdc_engine.transform.records import Record
 
@@ -84,7 +84,7 @@ class Refresh:
         start = earliest_change(self.star.session, staged, self.record.batch_id) if has_timelines else BEGINNING
         if start is None:
             return
-        if start <= dimension.FIRST_START:
+        if start <= frozen.first_start(self.star.session, self.model):
             self.build()
         else:
             select = self._dimension_select()

@@ -32,6 +32,8 @@ RETRY_PAUSE = 2.0
 
 
 T = TypeVar("T")
+Rounds = Callable[[Collection[str]], Round]
+"""Runs a round that rebuilds these models."""
 
 
 class _Undo(Exception):
@@ -105,6 +107,17 @@ class Transformer:
         with self._session.transaction():
             self._session.take_turn("models")
             return bool(verdicts.accept(self._session, f"{self._graph.config.star}.{name}"))
+
+    def rewrite(self, work: Callable[[Session, Rounds], T]) -> T:
+        """For work that changes the past, in one transaction with its rounds. A model's failure has it done again."""
+        orders = Orders()
+        result = self._despite_setbacks(
+            orders,
+            lambda: work(self._session, lambda names: self._round(replace(orders, rebuild=names))),
+            retry_now=True,
+        )
+        self._indexed = None
+        return result
 
     def verify(self) -> dict[str, Difference]:
         """How each current model differs from a rebuild, which is then rolled back."""

@@ -6,7 +6,7 @@ from cdc_engine.transform.compiler.graph import Graph
 from cdc_engine.transform.compiler.model import VERSIONING, Model
 from cdc_engine.warehouse.adapter import Session
 
-_FLOAT_TOLERANCE = {"FLOAT": 1e-5, "DOUBLE": 1e-9}
+FLOAT_TOLERANCE = {"FLOAT": 1e-5, "DOUBLE": 1e-9}
 """A sum of floats depends on the order of its rows."""
 
 
@@ -25,7 +25,7 @@ def difference(session: Session, model: Model, stored: str) -> Difference:
     tests = []
     for column in model.stored:
         test = same_values([column], "s", "f")
-        if tolerance := _FLOAT_TOLERANCE.get(column.type):
+        if tolerance := FLOAT_TOLERANCE.get(column.type):
             name = quote(column.name)
             test = f"({test} OR (isfinite(f.{name}) AND abs(s.{name} - f.{name}) <= {tolerance} * abs(f.{name})))"
         tests.append(test)

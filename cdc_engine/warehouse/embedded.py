@@ -2,6 +2,7 @@
 
 import re
 import threading
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -17,7 +18,7 @@ from cdc_engine.changes import Column
 from cdc_engine.errors import CdcError, Interrupted, QueryError, WarehouseError
 from cdc_engine.sql import declared, literal, quote
 from cdc_engine.warehouse import afresh
-from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Turn
+from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Turn, WarehouseAway
 from cdc_engine.warehouse.guard import refuse_effects
 from cdc_engine.warehouse.kept import Kept
 from cdc_engine.warehouse.pieces import Take, pieces_of, with_types
@@ -31,8 +32,12 @@ _SETTINGS: dict[str, Any] = {
     # The plan for small ASOF joins turns -0 inside a list into 0.
     "asof_loop_join_threshold": 0,
 }
-_MEGABYTES = (256, 400, 1600, None)
+_MEGABYTES = (256, 400, 800, 1600, None)
 """The steps of a frugal warehouse's memory limit. None is DuckDB's own, 80% of the machine's memory."""
+_ROWS = (200_000, 20_000_000, 60_000_000)
+"""From how many rows on work gets the second step, and so on. A delete all over a table takes 8 bytes for each."""
+_GRANTED: dict[Path | None, int] = {}
+"""The step that a warehouse has had to take, with which it starts if this process opens it again."""
 _STORAGE_FAILURES = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException)
 _KINDS = {
     "INTERRUPT": duckdb.InterruptException,
@@ -78,7 +83,7 @@ class DuckDBWarehouse:
                 "SELECT parse_formatted_bytes(current_setting('memory_limit'))"
             ).fetchall()
         self._step = -1 if frugal else len(_MEGABYTES) - 1
-        self._allow_memory(0)
+        self._allow_memory(min(_GRANTED.get(path, 0), len(_MEGABYTES) - 1) if path else 0)
         if frugal:
             # Otherwise each block that replaces a spilled one is new memory, with its page faults.
             self._connection.execute(f"SET block_allocator_memory = '{_MEGABYTES[1]}MB'")
@@ -124,7 +129,8 @@ class DuckDBWarehouse:
         with self._lock:
             if step is None and self._step == len(_MEGABYTES) - 1:
                 return self._visits.evict()
-            step = self._step + 1 if step is None else step
+            if step is None:
+                step = _GRANTED[self._written] = self._step + 1
             if not self._step < step < len(_MEGABYTES):
                 return False
             self._step, megabytes = step, _MEGABYTES[step]
@@ -227,8 +233,7 @@ class DuckDBSession:
         return name, self.run(f"CREATE TEMP TABLE {name} AS {query}")
 
     def make_room(self, rows: int) -> None:
-        if rows > 200_000:
-            self._allow_memory(1)
+        self._allow_memory(bisect_left(_ROWS, rows))
 
     def discard(self, *scratch: str) -> None:
         if scratch:
@@ -278,6 +283,9 @@ def _translated(allow_memory: Callable[[int | None], bool]) -> Iterator[None]:
         is_out_of_memory = isinstance(error, duckdb.OutOfMemoryException) or re.search(r"\S+ \w?i?B used\)", str(error))
         if is_out_of_memory and not isinstance(error, duckdb.FatalException) and allow_memory(None):
             raise MoreMemoryGranted("The warehouse needed more memory.", "Try again.") from None
+        # A delete that runs out of memory is not rolled back in full, and blocks its rows until the file is reopened.
+        if "Conflict on tuple deletion" in str(error):
+            raise WarehouseAway("The warehouse has to be opened afresh.", "Try again.") from None
         if isinstance(error, _STORAGE_FAILURES):
             remedy = "Check the disk's free space and the file's permissions. What was committed is safe."
             raise WarehouseError(f"The warehouse failed: {error}", remedy) from None

@@ -24,8 +24,10 @@ _TABLES = {
     "digest VARCHAR, problem VARCHAR, details VARCHAR",
     "audits": "batch_id BIGINT, target VARCHAR, period VARCHAR, measure VARCHAR, value DECIMAL(38,6), "
     "expected DOUBLE, change DOUBLE, allowed DOUBLE, result VARCHAR, number BIGINT",
-    "pruned": "target VARCHAR, cutoff TIMESTAMPTZ, valid_to TIMESTAMPTZ, batch_id BIGINT",
+    "pruned": "target VARCHAR, cutoff TIMESTAMPTZ, complete_from TIMESTAMPTZ, batch_id BIGINT",
+    "frozen": "name VARCHAR, definition VARCHAR",
     "forgotten": "target VARCHAR, kind VARCHAR, value VARCHAR",
+    "object_names": "source VARCHAR, name VARCHAR",
     "readers": "role VARCHAR",
     "gaps": "batch_id BIGINT, target VARCHAR, gap_from TIMESTAMPTZ, gap_to TIMESTAMPTZ, reason VARCHAR",
 }

@@ -65,3 +65,18 @@ def test_a_terminal_gets_a_progress_bar_and_readable_logs(source):
     assert "━" in shown.decode()
     assert b"table read" in shown
     assert b'"event"' not in shown
+
+
+def test_an_environment_has_a_slot_of_its_own_and_cannot_share_a_warehouse(source):
+    source.sql("create table t (id int primary key)")
+    source.project()
+    (source.folder / "cdc.prod.yaml").write_text("timezone: UTC")
+    slots = "select slot_name from pg_replication_slots where database = current_database()"
+    assert source.cdc("run", "--once", "--env", "prod").returncode == 0
+    for command in (["run", "--once"], ["teardown", "--yes"]):
+        refused = source.cdc(*command)
+        assert (refused.returncode, f"as cdc_{source.name}_prod_shop" in refused.stderr) == (2, True)
+    assert source.sql(slots) == [(f"cdc_{source.name}_prod_shop",)]
+    assert source.cdc("teardown", "--yes", "--env", "prod").returncode == 0
+    assert source.cdc("run", "--once").returncode == 0
+    assert source.sql(slots) == [(f"cdc_{source.name}_shop",)]

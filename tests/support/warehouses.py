@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache, lru_cache
 from hashlib import sha256
 from uuid import uuid4
@@ -89,6 +89,14 @@ def tamper(pipeline, statement):
     project = pipeline.project
     with psycopg.connect(project.server) if project.server else duckdb.connect(project.warehouse) as warehouse:
         warehouse.execute(statement)
+
+
+@contextmanager
+def session(project):
+    """On a warehouse that nothing is writing."""
+    found = PostgresWarehouse(project.server, "UTC") if project.server else DuckDBWarehouse(project.warehouse, "UTC")
+    with closing(found), closing(found.session()) as opened:
+        yield opened
 
 
 def empty(timezone="UTC"):

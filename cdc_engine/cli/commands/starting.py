@@ -1,5 +1,6 @@
 """Setting a project up."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,14 @@ def init(
     from cdc_engine.init.start import init_project
 
     print(report(init_project(url_or_folder, config, name=name, source=source, tables=table or ())))
+
+
+@commands.command(epilog=examples("cdc schema > cdc.schema.json"))
+def schema(config: Annotated[Path, typer.Option("--config", "-c", hidden=True)] = DEFAULT) -> None:
+    """Print the JSON Schema of cdc.yaml, for editors."""
+    from cdc_engine.config.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
 
 
 @commands.command(epilog=examples("cdc check", "cdc check --sql > for_the_dba.sql"))

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from cdc_engine.runtime.api.base import Base
 from cdc_engine.runtime.control import Request
+from cdc_engine.runtime.queries import stream_query
 from cdc_engine.runtime.rejects import list_rejects
-from cdc_engine.runtime.streaming import stream_query
 from cdc_engine.warehouse.adapter import Session
 from cdc_engine.warehouse.pieces import Gathered, joined
 

@@ -15,7 +15,7 @@ from tenacity import retry, retry_if_exception_type
 
 from cdc_engine.config.project import Project
 from cdc_engine.errors import ConfigError, Interrupted, suggest
-from cdc_engine.runtime import access
+from cdc_engine.runtime import access, handover
 from cdc_engine.runtime.control import Request
 from cdc_engine.runtime.logs import configure_logs
 from cdc_engine.runtime.replicator import Replicator
@@ -59,15 +59,20 @@ class Base:
 
         def attempt() -> None:
             nonlocal was_reached
-            if was_reached and self._stopping.is_set():
-                raise Interrupted
-            try:
-                with self._replicator(progress, monitor) as replicator:
-                    was_reached = True
-                    work(replicator)
-            except InUse as error:
-                # Until the server notices that our earlier connections are dead, they keep their locks.
-                raise WarehouseAway(error.problem, error.remedy) if was_reached else error from None
+            while not (was_reached and self._stopping.is_set()):
+                replicator = None
+                try:
+                    with self._replicator(progress, monitor) as replicator:
+                        was_reached = True
+                        return work(replicator)
+                except InUse as error:
+                    # Until the server notices that our earlier connections are dead, they keep their locks.
+                    raise WarehouseAway(error.problem, error.remedy) if was_reached else error from None
+                except Interrupted:
+                    if not (replicator and replicator.successor):
+                        raise
+                    handover.await_release(replicator.successor, self._stopping)
+            raise Interrupted
 
         def failed(error: WarehouseAway, pause: float) -> None:
             if not was_reached:

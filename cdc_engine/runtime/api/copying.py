@@ -9,6 +9,7 @@ from pathlib import Path
 
 import structlog
 
+from cdc_engine.config.project import Project
 from cdc_engine.copies import archived, backup, choice, restore
 from cdc_engine.copies.archived import Archived
 from cdc_engine.copies.backup import Backup, BackupWriter, Manifest
@@ -19,9 +20,10 @@ from cdc_engine.runtime import access, sources
 from cdc_engine.runtime.api.asking import moments
 from cdc_engine.runtime.api.base import Base, as_names
 from cdc_engine.runtime.control import Request
-from cdc_engine.runtime.queries import read_batch, read_time
-from cdc_engine.runtime.streaming import stream_query
+from cdc_engine.runtime.queries import read_batch, read_time, stream_query
+from cdc_engine.runtime.replicator import Replicator
 from cdc_engine.sql import DIALECT, moment, quote
+from cdc_engine.staging import forgotten
 from cdc_engine.warehouse.adapter import Session, Warehouse
 
 log = structlog.get_logger()
@@ -87,7 +89,11 @@ class Copying(Base):
 
                 warehouse = site.replace(manifest.contents, copy.dumped, finish)
                 self._release_slots(manifest, replaced)
-                self._load_again(warehouse, files)
+                with closing(warehouse.session()) as session:
+                    tombstones = forgotten.load(session)
+                self._load_again(self.project.forgetting(tombstones), warehouse, files)
+        if tombstones:
+            self._run(Replicator.settle_tombstones, None)
 
     def _answer_export(self, session: Session, request: Request) -> None:
         project, sink = self.project, request["sink"]
@@ -122,12 +128,12 @@ class Copying(Base):
                 log.warning("the archive cannot be reached; restore again once it can", source=source)
         return files, notes
 
-    def _load_again(self, warehouse: Warehouse, files: dict[str, list[Archived]]) -> None:
+    def _load_again(self, project: Project, warehouse: Warehouse, files: dict[str, list[Archived]]) -> None:
         done, left = "The warehouse is restored, but", []
         try:
             for source, some in files.items():
                 with closing(sources.open_folder(self.project, source)) as folder:
-                    left += archived.load(self.project, source, some, warehouse, folder)
+                    left += archived.load(project, source, some, warehouse, folder)
         except (CdcError, KeyboardInterrupt) as error:
             cause = error.problem if isinstance(error, CdcError) else "It was stopped."
             raise SourceError(f"{done} lacks files from the archive. {cause}", "Run `cdc restore` again.") from None

@@ -18,6 +18,7 @@ from cdc_engine.explain.row_lineage import RowLineage, row_lineage
 from cdc_engine.runtime.api.base import Base, as_names
 from cdc_engine.runtime.control import Request
 from cdc_engine.runtime.queries import is_batch_id, read_batch, read_time, refuse_broken_text
+from cdc_engine.staging import past
 from cdc_engine.warehouse.adapter import Session
 
 When = date | int | str
@@ -101,7 +102,8 @@ class Explaining(Base):
             raise ConfigError(
                 f"{option} {text} is a batch, which has no valid time.", "Give a time, such as 2024-05-01."
             )
-        return Moment(catalog.latest, read_time(text, timezone, option))
+        past.refuse_if_pruned(session, valid_time := read_time(text, timezone, option))
+        return Moment(catalog.latest, valid_time)
 
 
 def _checked(limit: int | None) -> int | None:

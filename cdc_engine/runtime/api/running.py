@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 
 from cdc_engine.errors import ConfigError
-from cdc_engine.runtime import access
+from cdc_engine.runtime import access, object_names
 from cdc_engine.runtime.api.base import Base, as_names, known_names
 from cdc_engine.runtime.capture import Goal
 from cdc_engine.runtime.control import Request
@@ -71,6 +71,7 @@ class Running(Base):
         """Remove what the engine made on the sources, and name each thing removed. The warehouse stays."""
         removed = []
         with access.own(self.project) as ownership, closing(ownership.warehouse.session()) as session:
+            object_names.claim(session, self.project)
             for feed in feeds_of(self.project, session):
                 writer = feed.writer(session, threading.Lock(), as_staged=True)
                 with closing(feed.connect(ownership.id)) as connector:

@@ -10,6 +10,7 @@ from cdc_engine.changes import Column
 from cdc_engine.config import project
 from cdc_engine.errors import ConfigError, QueryError, suggest
 from cdc_engine.staging.tables import StagedTable
+from cdc_engine.transform.compiler.audited import audited_columns
 from cdc_engine.transform.compiler.division import only_integer_division, truncate_integer_division
 from cdc_engine.transform.compiler.expressions import column
 from cdc_engine.transform.compiler.graph import Definition, Graph, blaming, digest
@@ -90,6 +91,8 @@ class _Binder:
             fingerprint=digest(self._graph.digests[name], upstream, [(i.name, i.columns) for i in select.inputs]),
         )
         _refuse_clashes(model, select.tree)
+        if spec.audit:
+            audited_columns(model, spec.audit)
         return model
 
     def _resolve(self, definition: Definition, reader: Definition, inputs: dict[str, Input]) -> exp.Query:

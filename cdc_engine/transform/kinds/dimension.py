@@ -18,14 +18,14 @@ from cdc_engine.sql import (
     timestamp,
 )
 from cdc_engine.transform.compiler.expressions import AT
-from cdc_engine.transform.compiler.model import Model, Select
+from cdc_engine.transform.compiler.model import UNKNOWN_KEY, Model, Select
 from cdc_engine.transform.incremental.steps import never_null
-from cdc_engine.transform.kinds import members, states
+from cdc_engine.transform.kinds import frozen, members, states
 from cdc_engine.transform.kinds.star import Star
 from cdc_engine.transform.kinds.states import INSTANT, STATE, State
 
 FIRST_START = BEGINNING + 1
-"""Where a build starts: the members of a first load have their first state just before."""
+"""Where a build starts unless history was pruned: the members of a first load have their first state just before."""
 
 
 def states_table(name: str) -> str:
@@ -34,8 +34,10 @@ def states_table(name: str) -> str:
 
 def build(star: Star, model: Model, select: Select, *, stepwise: bool) -> None:
     session, stored = star.session, states_table(model.name)
-    found = states.evaluate(star, model, select, FIRST_START, None, stepwise=stepwise)
+    start = frozen.first_start(session, model)
+    found = states.evaluate(star, model, select, start, None, stepwise=stepwise)
     assert found is not None
+    found = frozen.before(session, model, found, start)
     session.run("CREATE SCHEMA IF NOT EXISTS _cdc_states")
     session.run(f"CREATE OR REPLACE TABLE {stored} ({declared((*model.columns, INSTANT, STATE))})")
     members.create_key_map(star, model)
@@ -57,7 +59,7 @@ def update(star: Star, model: Model, select: Select, start: int, *, stepwise: bo
     held, _ = session.scratch(f"FROM {model.table} AS s SEMI JOIN {found} AS t ON {same_key(model.key, 's', 't')}")
     private, _ = session.scratch(f"FROM {stored} AS s SEMI JOIN {found} AS t ON {same_member}")
     session.run(f"DELETE FROM {stored} AS s USING {private} AS t WHERE {same_member}")
-    earlier = f"FROM {private} UNION ALL FROM ({_shown(model, held)}) AS s ANTI JOIN {private} AS t ON {same_member}"
+    earlier = _states(model, private, held, same_member)
     history = f"(FROM ({earlier}) WHERE {AT} < {2 * start - 1} UNION ALL FROM {found})"
 
     new = members.with_surrogates(star, model, _versions(model, history), held)
@@ -66,6 +68,15 @@ def update(star: Star, model: Model, select: Select, start: int, *, stepwise: bo
     # A placeholder stays until its member arrives, and then hands it its key.
     old = f"{held} WHERE NOT is_inferred OR {surrogate} IN (SELECT {surrogate} FROM {new})"
     star.merge(model.name, model.table, model.stored, [model.surrogate], old, new)
+
+
+def all_states(model: Model) -> str:
+    versions = f"(FROM {model.table} WHERE {quote(model.surrogate.name)} <> {UNKNOWN_KEY})"
+    return _states(model, states_table(model.name), versions, same_key(model.key, "s", "t"))
+
+
+def _states(model: Model, private: str, versions: str, same_member: str) -> str:
+    return f"FROM {private} UNION ALL FROM ({_shown(model, versions)}) AS s ANTI JOIN {private} AS t ON {same_member}"
 
 
 def _shown(model: Model, versions: str) -> str:

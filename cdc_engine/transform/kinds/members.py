@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from cdc_engine.changes import Column
-from cdc_engine.sql import BEGINNING, listed, quote, refs, timestamp, union_all, without_scale
+from cdc_engine.sql import BEGINNING, key_text, listed, quote, timestamp, union_all
 from cdc_engine.transform.compiler.inputs import no_rows
 from cdc_engine.transform.compiler.model import UNKNOWN_KEY, Model
 from cdc_engine.transform.kinds.star import Star
@@ -13,7 +13,7 @@ def create_key_map(star: Star, dimension: Model) -> None:
     """Every surrogate key ever given out. Nothing drops this table, so a key outlives any rebuild or edit."""
     star.session.run("CREATE SCHEMA IF NOT EXISTS _cdc_keys")
     columns = "member VARCHAR, valid_from TIMESTAMPTZ, surrogate BIGINT"
-    star.session.run(f"CREATE TABLE IF NOT EXISTS {key_map(dimension)} ({columns})")
+    star.session.run(f"CREATE TABLE IF NOT EXISTS {key_map(dimension.name)} ({columns})")
 
 
 def with_surrogates(star: Star, dimension: Model, versions: str, held: str | None = None) -> str:
@@ -21,8 +21,8 @@ def with_surrogates(star: Star, dimension: Model, versions: str, held: str | Non
 
     `held` has rows of the dimension, whose keys need not be looked up.
     """
-    session, known_keys, surrogate = star.session, key_map(dimension), quote(dimension.surrogate.name)
-    member, same = _member(dimension), "k.member = v._cdc_member AND k.valid_from = v.valid_from"
+    session, known_keys, surrogate = star.session, key_map(dimension.name), quote(dimension.surrogate.name)
+    member, same = key_text(dimension.key), "k.member = v._cdc_member AND k.valid_from = v.valid_from"
     at_hand = f"SELECT {member} AS member, valid_from, {surrogate} FROM {held or f'({no_rows(dimension.stored)})'}"
     rows, _ = session.scratch(f"""
         SELECT k.{surrogate}, v.* FROM (SELECT *, {member} AS _cdc_member FROM ({versions})) AS v
@@ -80,16 +80,5 @@ def _stand_ins(dimension: Model, query: str, *, inferred: bool) -> str:
     return f"{no_rows(dimension.stored)} UNION ALL BY NAME {given}"
 
 
-def key_map(dimension: Model) -> str:
-    return quote("_cdc_keys", dimension.name)
-
-
-def _member(dimension: Model) -> str:
-    """The natural key as text that stays the same when a type widens or the time zone changes."""
-    parts = []
-    for part, ref in zip(dimension.key, refs(dimension.key), strict=True):
-        text = f"CAST({ref} AS VARCHAR)"
-        if part.type == "TIMESTAMP WITH TIME ZONE":
-            text = f"CASE WHEN isfinite({ref}) THEN CAST(epoch_us({ref}) AS VARCHAR) ELSE {text} END"
-        parts.append(without_scale(text) if "DECIMAL" in part.type else text)
-    return parts[0] if len(parts) == 1 else f"CAST(json_array({', '.join(parts)}) AS VARCHAR)"
+def key_map(dimension: str) -> str:
+    return quote("_cdc_keys", dimension)

@@ -30,7 +30,10 @@ from cdc_engine.warehouse.trino.statements import Translator, as_stored, name_in
 from cdc_engine.warehouse.trino.store import Store, is_public
 from cdc_engine.warehouse.trino.turns import Turns
 
-_KEPT_IN_STATE = {("_cdc", name) for name in ("warehouse", "sources", "tables", "models", "read_parts", "readers")}
+_KEPT_IN_STATE = {
+    ("_cdc", name)
+    for name in ("warehouse", "sources", "object_names", "tables", "models", "read_parts", "readers", "pruned")
+}
 """Each has a row or so per table, and is written at every batch."""
 _UPLOADED_AS = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "UTINYINT", "USMALLINT"), "INTEGER"),

@@ -23,7 +23,7 @@ COMPACT_AFTER = 30
 """Commits to a table. Each leaves a small file or two."""
 GRACE = 3600
 """Seconds for which a table that was replaced stays, for the queries that are reading it."""
-_PUBLIC_OWN = ("batches", "rejects", "gaps", "files")
+_PUBLIC_OWN = ("batches", "rejects", "gaps", "files", "audits", "forgotten")
 
 
 def is_public(name: Name) -> bool:

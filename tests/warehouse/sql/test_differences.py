@@ -8,8 +8,9 @@ import pytest
 
 from cdc_engine.config.project import Project
 from cdc_engine.errors import QueryError
-from cdc_engine.runtime.queries import run_query
+from cdc_engine.runtime.queries import stream_query
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
+from cdc_engine.warehouse.pieces import joined
 from cdc_engine.warehouse.postgres import PostgresWarehouse
 from tests.support import warehouses
 
@@ -52,7 +53,10 @@ def answer(session, dialect, sql):
         {"name": "p", "dialect": dialect, "sources": {"s": {"url": "x://", "tables": "*"}}}
     )
     try:
-        table = run_query(session, project, sql, None, None)
+        pieces = []
+        with session.transaction(read_only=True):
+            stream_query(session, project, sql, None, None, pieces.append)
+        table = joined(pieces)
     except QueryError as error:
         return f"refused: {error.problem}"
     # As text, in which NaN equals itself.

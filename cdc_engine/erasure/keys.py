@@ -1,0 +1,85 @@
+"""From the keys that a person names to their digests."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from cdc_engine.changes import NUMBER, Column, Rows
+from cdc_engine.config.project import Project
+from cdc_engine.errors import ConfigError, QueryError
+from cdc_engine.explain.keys import key_values
+from cdc_engine.shaping.hashing import Hasher
+from cdc_engine.shaping.options import unshaped
+from cdc_engine.shaping.workbench import Workbench
+from cdc_engine.sql import quote
+from cdc_engine.staging.forgotten import digest
+from cdc_engine.staging.tables import StagedTable
+
+_HASH = re.compile("[0-9a-f]{64}")
+
+
+class Spelling(NamedTuple):
+    columns: Sequence[Column]
+    values: pa.Table
+
+
+def parts_of(text: str, table: StagedTable) -> list[str]:
+    values = key_values(table.target, table.key, table.key, [text])
+    if missing := [part.name for part in table.key if part not in values]:
+        raise ConfigError(f"The key of {table.target} also has {', '.join(missing)}.", "Give all of it in one --key.")
+    return [values[part] for part in table.key]
+
+
+def spellings(project: Project, table: StagedTable, keys: Sequence[Sequence[str]]) -> list[Spelling]:
+    """The keys as the source has them, and as they are staged if that is hashed. Either may be given."""
+    raw = {column.name: column for column in unshaped(table.schema).columns}
+    plain, hashed = [raw[part.name] for part in table.key], table.schema.concealed.keys() & table.schema.key
+    staged = [replace(column, type="VARCHAR") if column.name in hashed else column for column in plain]
+    found = []
+    for key in keys:
+        texts = pa.table([[text] for text in key], names=[column.name for column in plain])
+        if hashed and all(_HASH.fullmatch(texts[name][0].as_py()) for name in hashed):
+            found.append(Spelling(staged, texts))
+            if any(raw[name].type != "VARCHAR" for name in hashed):
+                continue
+        found.append(Spelling(plain, values := _exactly(project, table, plain, texts)))
+        if hashed:
+            with closing(Hasher(project.hash_key.get_secret_value() if project.hash_key else "")) as hasher:
+                if any(not part.id.endswith(hasher.fingerprint) for part in table.key if part.name in hashed):
+                    problem = f"The key of {table.target} was hashed with another `hash_key`."
+                    raise ConfigError(problem, "Run `cdc run --once` first.")
+                parts = [hasher.hashed(Rows(values), c) if c.name in hashed else values[c.name] for c in plain]
+            found.append(Spelling(staged, pa.table(parts, names=values.column_names)))
+    return found
+
+
+def digests(project: Project, target: str, spelling: Spelling) -> list[str]:
+    as_read = [replace(column, type="VARCHAR") if column.type == NUMBER else column for column in spelling.columns]
+    with closing(Workbench(project.timezone)) as workbench:
+        return list(workbench.select(digest(target, spelling.columns), as_read, spelling.values).column(0).to_pylist())
+
+
+def _exactly(project: Project, table: StagedTable, key: Sequence[Column], texts: pa.Table) -> pa.Table:
+    """A cast would round 1.5 to the key of another row."""
+    values = []
+    with closing(Workbench(project.timezone)) as workbench:
+        for column in key:
+            name, text = quote(column.name), replace(column, type="VARCHAR")
+            cast = f"CAST({name} AS {column.type})"
+            if re.search("INT$|^INTEGER|^DECIMAL", column.type):
+                cast = f"CASE WHEN CAST({name} AS DOUBLE) = CAST({cast} AS DOUBLE) THEN {cast} END"
+            elif column.type == NUMBER:
+                cast = rf"CASE WHEN regexp_full_match({name}, '-?(0|[1-9]\d*)(\.\d+)?') THEN {name} END"
+            try:
+                value = workbench.select(cast, [text], texts).column(0)
+            except QueryError:
+                value = pa.nulls(1)
+            if value.null_count:
+                problem = f"`{texts[column.name][0]}` cannot be a value of {table.target}.{column.name}"
+                raise ConfigError(f"{problem}, which is {column.type}.", "Give the key as `cdc query` shows it.")
+            values.append(value)
+    return pa.table(values, names=texts.column_names)
