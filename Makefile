@@ -3,7 +3,8 @@ BIN := .venv/bin
 POSTGRES ?= 18
 MYSQL ?= 9.6
 ON_POSTGRES := tests/transform tests/files/test_any_order.py tests/postgres/test_types.py tests/capture/test_repair.py \
-	$(addprefix tests/behaviour/test_postgres.py::,TestLog TestSnapshots) tests/sqlite/test_suites.py
+	$(addprefix tests/behaviour/test_postgres.py::,TestLog TestSnapshots) tests/sqlite/test_suites.py \
+	tests/audits tests/erasure tests/explain tests/copies
 
 .PHONY: demo test test-newest test-postgres-warehouse test-trino quick lint bench
 

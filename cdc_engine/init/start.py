@@ -79,7 +79,7 @@ def init_project(
     if not os.path.lexists(schema := path.with_name(render.SCHEMA)):
         files[schema] = json.dumps(json_schema(), indent=2) + "\n"
     had_secrets = os.path.lexists(path.with_name(SECRETS))
-    written = writing.write(path.parent, files, secrets, [SECRETS, f"{top['warehouse']}*"])
+    written = writing.write(path.parent, files, secrets, [SECRETS, f"{top['warehouse']}*", "backups/", "export/"])
     if had_secrets and path.with_name(SECRETS) in written:
         notes.append(f"{SECRETS} was there already. It has gained {some(secrets)}, and only its owner may read it.")
     return Started(

@@ -86,7 +86,7 @@ class DuckDBWarehouse:
         self._allow_memory(min(_GRANTED.get(path, 0), len(_MEGABYTES) - 1) if path else 0)
         if frugal:
             # Otherwise each block that replaces a spilled one is new memory, with its page faults.
-            self._connection.execute(f"SET block_allocator_memory = '{_MEGABYTES[1]}MB'")
+            self._connection.execute("SET block_allocator_memory = '400MB'")
 
     def session(self) -> "DuckDBSession":
         with self._lock, _translated(self._allow_memory):

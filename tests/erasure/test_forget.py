@@ -176,6 +176,21 @@ def test_files(tmp_path, mode):
     assert landing.rows("select id, v, w from erp.t") == [("b", 6, None)]
 
 
+def test_a_restore_does_not_bring_it_back(tmp_path):
+    landing = Landing(tmp_path)
+    landing.dated(top={"models": {"m": {"kind": "dimension", "key": "id", "sql": "from erp.t"}}}, archive="done")
+    landing.load(1, csv("k-1234,a", "b,v-5678"))
+    copies = [landing.pipeline.backup(tmp_path / "before")]
+    landing.pipeline.forget("erp.t", keys="k-1234")
+    landing.pipeline.forget("erp.t", columns="v")
+    copies.append(landing.pipeline.backup(tmp_path / "after"))
+    landing.load(2, csv("k-1234,a", "b,v-5678", "c,v-5678"))
+    for copy in reversed(copies):
+        landing.pipeline.restore(copy)
+        assert traces(landing.pipeline, "k-1234", "v-5678") == []
+        assert landing.rows() == [("b", None), ("c", None)]
+
+
 def test_mysql_cascades_pass_through_a_forgotten_row(binlog_source):
     source = binlog_source
     for statement in (

@@ -160,6 +160,8 @@ def test_queries_and_files_from_before_the_cutoff_are_refused(tmp_path):
     for moment in ({"as_of": "2024-01-06"}, {"known_at": 1}):
         with pytest.raises(ConfigError, match="was pruned"):
             landing.rows(**moment)
+    for options in (["--from", "1"], ["--from", "2024-01-06", "--valid-time"]):
+        assert "was pruned" in landing.cdc("diff", "erp.t", *options).stderr
     landing.pipeline.snapshot("erp.t")
     landing.load(8, csv("1,late"))
     landing.hold(3, csv("1,too late"), "the history of its date was pruned")
@@ -182,5 +184,7 @@ def test_beside_a_replicator(source):
         source.sql("update customers set city = 'c'")
         eventually(lambda: len(rows(pipeline, cities)) == 3)
         assert pipeline.verify()["equal"]
+        changed = source.cdc("diff", "dim_customer", "--from", "2")
+        assert (changed.returncode, "1 added" in changed.stdout) == (1, True), changed.stdout + changed.stderr
         assert replicator.poll() is None
     assert rows(pipeline, "select city from shop_history.customers order by 1") == [("b",), ("c",)]
