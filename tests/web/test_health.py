@@ -1,5 +1,6 @@
 """Real faults under a running replicator: the check fails and says why, and passes again when they end."""
 
+import json
 import threading
 import time
 
@@ -75,7 +76,7 @@ def test_a_source_that_goes_away(tmp_path):
             server.stop()
             problem = served.await_stuck("source_away", "Source shop has been failing")
             assert problem["source"] == "shop"
-            assert served.metric("cdc_healthy") == 0
+            served.await_metric(0, "cdc_healthy")
             assert served.metric("cdc_source_retries_total", "shop") > 1
             served.await_metric(None, "cdc_source_retained_bytes", "shop")
             assert server.password not in served.get("/page.json").text
@@ -172,6 +173,9 @@ def test_a_first_load_is_healthy_while_it_moves_and_stuck_once_it_stops(source, 
     may_move, may_end = threading.Event(), threading.Event()
     chunks = full_read.FullRead._chunks
 
+    def shown(served):
+        return json.loads(served.get("/page.json").text)["tables"][0]
+
     def trickle(rows):
         for chunk in rows:
             for number in range(chunk.values.num_rows):
@@ -190,7 +194,8 @@ def test_a_first_load_is_healthy_while_it_moves_and_stuck_once_it_stops(source, 
             eventually(lambda: served.metric("cdc_table_rows", "shop.t"))
             served.await_healthy(after=4 * STUCK_AFTER)
             assert served.metric("cdc_table_state", "loading", "shop.t") == 1
-            assert '"progress":0.0' in served.get("/page.json").text
+            assert served.metric("cdc_source_lag_seconds", "shop") is None
+            eventually(lambda: (table := shown(served))["rate"] > 0 and 0 < table["progress"] < 1)
             may_move.clear()
             served.await_stuck("source_silent", "Source shop")
         finally:

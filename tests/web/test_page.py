@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cdc_engine.web.report import Audit, Problem, Source
+from tests.support.projects import eventually
 from tests.web.browser import launch_options
 from tests.web.reports import model, port_of, report, showing, table, troubled
 from tests.web.support import serving
@@ -40,6 +41,10 @@ def node(page, label):
 
 
 def test_it_follows_a_replicator_and_says_when_that_has_gone(page, source):
+    def is_throughput_drawn():
+        source.sql("insert into orders select max(id) + generate_series(1, 50) from orders")
+        return page.locator("#throughput .series-0").last.evaluate("lines => lines.getBBox().height") > 20
+
     source.sql("create table orders (id int primary key); create table unused (id int primary key)")
     models = {"sizes": {"kind": "table", "key": "id", "sql": "from shop.orders"}}
     with serving(source.project(models=models), stuck_after=600) as served:
@@ -50,8 +55,7 @@ def test_it_follows_a_replicator_and_says_when_that_has_gone(page, source):
         expect(page.locator("#retained b")).to_have_text(re.compile(r"\d .?B"))
         for chart in ("lag", "throughput", "retained"):
             expect(page.locator(f"#{chart} .series-0 .line").first).to_have_attribute("d", re.compile(r"^M[\d.,]+L"))
-        heights = page.locator("#throughput .line").first.evaluate("line => line.getBBox().height")
-        assert heights > 20
+        eventually(is_throughput_drawn)
 
         lines = page.locator("#flow path").evaluate_all("all => all.map(({dataset}) => [dataset.from, dataset.to])")
         assert sorted(lines) == [

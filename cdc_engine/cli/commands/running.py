@@ -38,7 +38,8 @@ def demo(config: Annotated[Path, typer.Option("--config", "-c", hidden=True)] = 
     from cdc_engine.runtime.logs import configure_logs
 
     configure_logs(logging.WARNING)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     if http is None:
         tour(print_table)
     else:
