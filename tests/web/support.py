@@ -2,16 +2,16 @@
 
 import http.client
 import json
+import os
+import signal
 import socket
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.projects import eventually
-from tests.support.sftp import Line
 
 STUCK_AFTER = 1.0
 
@@ -78,35 +78,24 @@ def serving(pipeline, stuck_after=STUCK_AFTER):
         run.result()
 
 
-class Freezable(Line):
-    """While it is frozen, the connections whose first bytes have `mark` stay open and carry nothing."""
+@contextmanager
+def frozen(server, database, condition):
+    """Those of the server's processes stand still, so their connections stay open and carry nothing.
 
-    def __init__(self, target):
-        super().__init__(target)
-        self._thawed, self._mark, self._greetings = threading.Event(), b"", {}
-        self._thawed.set()
+    A proxy in this process would not do: the log reader can wait for its last message with the interpreter locked.
+    """
+    with server.connect() as admin:
+        query = f"select pid from pg_stat_activity where datname = %s and {condition}"
+        pids = [pid for (pid,) in admin.execute(query, [database])]
+    assert pids
+    try:
+        _signal(pids, signal.SIGSTOP)
+        yield
+    finally:
+        _signal(pids, signal.SIGCONT)
 
-    @contextmanager
-    def frozen(self, mark=b""):
-        self._mark = mark
-        self._thawed.clear()
-        try:
-            yield
-        finally:
-            self._thawed.set()
 
-    def _pass(self, sender, receiver, counts):
-        client = receiver if counts else sender
-        line = self
-
-        class Gated:
-            shutdown, close = sender.shutdown, sender.close
-
-            def recv(self, size):
-                data = sender.recv(size)
-                greeting = line._greetings[client] = (line._greetings.get(client, b"") + data)[:500]
-                if line._mark in greeting:
-                    line._thawed.wait()
-                return data
-
-        super()._pass(Gated(), receiver, counts)
+def _signal(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)

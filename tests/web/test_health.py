@@ -15,7 +15,7 @@ from tests.support.landing import Landing, csv
 from tests.support.mysql import MySQLSource
 from tests.support.projects import Source, eventually
 from tests.warehouse.team import PASSWORD, Team
-from tests.web.support import STUCK_AFTER, Freezable, serving
+from tests.web.support import STUCK_AFTER, frozen, serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brisk")]
 
@@ -25,14 +25,6 @@ TABLE = "create table {0} (id int primary key, v text); insert into {0} values (
 @pytest.fixture(autouse=True)
 def short_steps(monkeypatch):
     monkeypatch.setattr(health, "LONG_STEP", 2)
-
-
-@pytest.fixture
-def line(source):
-    with Freezable(source.server.port) as line:
-        source.url = source.url.replace(f":{source.server.port}/", f":{line.port}/")
-        source.sql(TABLE.format("t"))
-        yield line
 
 
 def test_idle_logs_and_nightly_polls_and_folders_are_healthy(source):
@@ -85,18 +77,19 @@ def test_a_source_that_goes_away(tmp_path):
             eventually(lambda: served.metric("cdc_source_retained_bytes", "shop") is not None)
 
 
-def test_connections_that_stall_without_closing(source, line):
+def test_connections_that_stall_without_closing(source):
+    source.sql(TABLE.format("t"))
     with serving(source.project()) as served:
         served.await_metric(1, "cdc_table_rows_applied_total", "shop.t")
         source.sql("update t set v = 'by the log'")
         served.await_metric(2, "cdc_table_rows_applied_total", "shop.t")
-        with line.frozen(b"replication"):
+        with frozen(source.server, source.name, "backend_type = 'walsender'"):
             served.await_stuck("source_silent", "The log of source shop has been silent")
             source.sql("insert into t values (2, 'b')")
             eventually(lambda: served.metric("cdc_source_behind_bytes", "shop"))
             eventually(lambda: served.metric("cdc_source_lag_seconds", "shop") > STUCK_AFTER)
         served.await_healthy()
-        with line.frozen():
+        with frozen(source.server, source.name, "application_name = 'cdc-engine'"):
             served.await_stuck("source_silent", "Source shop has not answered")
             assert served.get("/").status == served.get("/metrics").status == 200
         served.await_healthy()
@@ -126,9 +119,8 @@ def test_a_folder_that_goes_away(tmp_path):
 
 def test_a_warehouse_that_is_locked_then_frozen_then_down(source):
     source.sql(TABLE.format("t"))
-    with Postgres(fsync="off") as server, Freezable(server.port) as line:
+    with Postgres(fsync="off") as server:
         team = Team(server)
-        team.url = team.url.replace(f":{server.port}/", f":{line.port}/")
         with serving(team.project(source)) as served:
             served.await_live("shop.t")
             with server.connect(team.name) as colleague, colleague.transaction():
@@ -136,7 +128,7 @@ def test_a_warehouse_that_is_locked_then_frozen_then_down(source):
                 served.await_stuck("warehouse_blocked", "kept source shop waiting")
             served.await_healthy()
 
-            with line.frozen():
+            with frozen(server, team.name, "application_name = 'cdc-engine warehouse'"):
                 served.await_stuck("warehouse_away", "out of reach")
             served.await_healthy()
 
