@@ -1,6 +1,7 @@
 """How far each source, table and model has got."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypedDict
 
@@ -32,12 +33,17 @@ class Status(TypedDict):
     """Likewise."""
 
 
-def warehouse_status(session: Session | None, project: Project, *, running: bool) -> Status:
+Count = Callable[[str], int | None]
+"""How many rows a table has, if that is known."""
+
+
+def warehouse_status(session: Session | None, project: Project, *, running: bool, count: Count | None = None) -> Status:
     if session is None:
         entries = [_source(feed, ledger.Checkpoint()) for feed in feeds_of(project, None)]
         return Status(
             running=False, warehouse_id=None, batch_id=0, sources=entries, tables=[], models=[], files=[], audits=[]
         )
+    count = count or (lambda table: session.value(f"SELECT count(*) FROM {table}"))
     with session.transaction(read_only=True):
         rejects = dict[str, int](session.rows(f"SELECT target, count(*) FROM {current_rejects()} GROUP BY target"))
         feeds = feeds_of(project, session)
@@ -48,9 +54,10 @@ def warehouse_status(session: Session | None, project: Project, *, running: bool
             warehouse_id=read_id(session),
             batch_id=ledger.latest_batch(session).id,
             sources=[_source(feed, checkpoints[feed.name]) for feed in feeds],
-            tables=[_table(session, table, checkpoints, rejects) for table in tables.load(session)],
+            tables=[_table(count, table, checkpoints, rejects) for table in tables.load(session)],
             models=[
-                _model(session, project, known.get(name, records.Record(name)), rejects) for name in project.models
+                _model(session, count, project, known.get(name, records.Record(name)), rejects)
+                for name in project.models
             ],
             files=doubted_files(session, project),
             audits=failed_audits(session, project),
@@ -100,7 +107,7 @@ def _source(feed: Feed, checkpoint: ledger.Checkpoint) -> Entry:
 
 
 def _table(
-    session: Session, table: tables.StagedTable, checkpoints: dict[str, ledger.Checkpoint], rejects: dict[str, int]
+    count: Count, table: tables.StagedTable, checkpoints: dict[str, ledger.Checkpoint], rejects: dict[str, int]
 ) -> Entry:
     checkpoint = checkpoints.get(feed := name_of(table.source, table.schema.capture == "trigger"))
     position = checkpoint.position if checkpoint and table.follows_log else None
@@ -112,12 +119,12 @@ def _table(
         "capture": table.schema.capture,
         "position": position.offset if position else None,
         "lag_seconds": _age(checkpoint.level_at if checkpoint and position else table.known_until),
-        "rows": session.value(f"SELECT count(*) FROM {table.live}"),
+        "rows": count(table.live),
         "rejects": rejects.get(table.target, 0),
     }
 
 
-def _model(session: Session, project: Project, record: records.Record, rejects: dict[str, int]) -> Entry:
+def _model(session: Session, count: Count, project: Project, record: records.Record, rejects: dict[str, int]) -> Entry:
     built, target = record.built, f"{project.star}.{record.name}"
     unabsorbed = session.value(
         f"SELECT epoch_us(min(recorded_at)) FROM _cdc.batches WHERE batch_id > {record.batch_id}"
@@ -128,12 +135,13 @@ def _model(session: Session, project: Project, record: records.Record, rejects: 
         "state": "behind" if record.state == "current" and unabsorbed else record.state,
         "position": record.batch_id,
         "lag_seconds": _age(unabsorbed) if unabsorbed else 0.0,
-        "rows": session.value(f"SELECT count(*) FROM {record.table}") if built and built.kind != "view" else None,
+        "rows": count(record.table) if record.table and built and built.kind != "view" else None,
         "rejects": rejects.get(target, 0),
         "plan": built.plan if built else None,
         "problem": record.cause or None,
     }
 
 
-def _age(micros: int) -> float:
-    return max(round(time.time() - micros / 1e6, 3), 0.0)
+def _age(micros: int) -> float | None:
+    """None for what has never been level with its source."""
+    return max(round(time.time() - micros / 1e6, 3), 0.0) if micros > 0 else None

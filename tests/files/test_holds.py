@@ -38,7 +38,7 @@ def test_a_doubtful_file_changes_nothing_until_it_is_accepted(landing, name, con
 @pytest.mark.parametrize(
     ("name", "content", "because"),
     [
-        (f"{SECOND}.gz", gzip.compress(FULL.encode())[:-12], ""),
+        (f"{SECOND}.gz", gzip.compress(FULL.encode(), mtime=0)[:-12], ""),
         (SECOND, csv("1,a", header="code,v"), "id"),
         (SECOND, csv("1,a,b", header="id,v,_op"), "a name the engine uses"),
         ("t_20240231.csv", FULL, "no date"),

@@ -1,6 +1,5 @@
 """Row counts that cost little. A status asks for all of them at once, which on a server can take minutes."""
 
-import re
 import threading
 import time
 from typing import Any
@@ -12,8 +11,6 @@ EXACT_UP_TO = 50_000
 """On PostgreSQL, past this many rows the planner's estimate serves."""
 REST = 200
 """A table is counted again only after this many times as long as its count took."""
-
-_COUNT = re.compile(r'SELECT count\(\*\) FROM ((?:"(?:[^"]|"")*"|[\w.])+)')
 
 
 class Counts:
@@ -46,17 +43,13 @@ class Counts:
         return int(session.value(f"SELECT count(*) FROM (SELECT 1 AS one FROM {table} LIMIT {EXACT_UP_TO}) AS few"))
 
 
-class Thrifty:
-    """A session that answers the count of a whole table from `counts`, and starts nothing once `stopping` is set."""
+class Stoppable:
+    """A session that starts nothing once `stopping` is set."""
 
-    def __init__(self, session: Session, counts: Counts, stopping: threading.Event) -> None:
-        self._session, self._counts, self._stopping = session, counts, stopping
+    def __init__(self, session: Session, stopping: threading.Event) -> None:
+        self._session, self._stopping = session, stopping
 
     def __getattr__(self, name: str) -> Any:
         if self._stopping.is_set() and name != "close":
             raise Interrupted
         return getattr(self._session, name)
-
-    def value(self, query: str) -> Any:
-        whole = _COUNT.fullmatch(query)
-        return self._counts.recall(whole[1]) if whole else self.rows(query)[0][0]

@@ -103,5 +103,4 @@ def _model(entry: Entry, graph: Graph, staged: Mapping[str, str]) -> Model:
 
 
 def _aged(lag: float | None, age: float) -> float | None:
-    """What has never been level with its source is dated 1900, which is no lag."""
-    return None if lag is None or lag > time.time() else lag + age
+    return None if lag is None else lag + age

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cdc_engine.changes import Position
 from cdc_engine.config.project import Project
 from cdc_engine.connector import Connector
-from cdc_engine.runtime.monitor.counts import Counts, Thrifty
+from cdc_engine.runtime.monitor.counts import Counts, Stoppable
 from cdc_engine.runtime.monitor.sampler import REST, Sampler
 from cdc_engine.runtime.shared import Shared
 from cdc_engine.runtime.status import feed_of, warehouse_status
@@ -57,13 +57,13 @@ class Samples:
 
     def start(self, shared: Shared, detached: threading.Event) -> list[Sampler[Session]]:
         def connect() -> Any:
-            return Thrifty(shared.warehouse.session(), self._counts, detached)
+            return Stoppable(shared.warehouse.session(), detached)
 
         return [Sampler(connect, ask, WAREHOUSE_INTERVAL, detached) for ask in (self._sample, self._counts.refresh)]
 
     def _sample(self, session: Session) -> None:
         before = self.latest
-        status = warehouse_status(session, self._project, running=True)
+        status = warehouse_status(session, self._project, running=True, count=self._counts.recall)
         added = session.rows(f"""
             SELECT target, sum(rows_read), sum(rows_applied), sum(rows_rejected) FROM _cdc.batches
             WHERE {self._untallied} AND batch_id <= {status["batch_id"]} GROUP BY target
