@@ -18,8 +18,8 @@ from cdc_engine.staging.intake import Spool
 from cdc_engine.warehouse.adapter import Session
 
 LINE = "_cdc_line"
-QUOTED_VALUE = r"(?s) \(`.*`\)"
-"""In a reject's reason."""
+QUOTED_VALUE = r" \(`(.|\n)*`\)"
+"""In a reject's reason. It has no flags, which only DuckDB would take."""
 
 
 @dataclass
