@@ -6,7 +6,7 @@ A request is JSON. One called `x` is met by `_answer_x(session, request)` if it 
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -55,14 +55,16 @@ class Base:
         monitor: "Monitor | None" = None,
     ) -> None:
         """Starts over whenever the warehouse goes away. If it is not there at first, a setting is likelier wrong."""
-        was_reached = False
+        was_reached, turn = False, ExitStack()
 
         def attempt() -> None:
             nonlocal was_reached
             while not (was_reached and self._stopping.is_set()):
                 replicator = None
                 try:
-                    with self._replicator(progress, monitor) as replicator:
+                    with turn, self._replicator(progress, monitor) as replicator:
+                        # Only now can the next command ask us to step aside, rather than race us for the warehouse.
+                        turn.close()
                         was_reached = True
                         return work(replicator)
                 except InUse as error:
@@ -71,7 +73,7 @@ class Base:
                 except Interrupted:
                     if not (replicator and replicator.successor):
                         raise
-                    handover.await_release(replicator.successor, self._stopping)
+                    turn.enter_context(handover.holding(replicator.successor, self._stopping))
             raise Interrupted
 
         def failed(error: WarehouseAway, pause: float) -> None:
@@ -87,6 +89,7 @@ class Base:
             if ends:
                 raise
         finally:
+            turn.close()
             self._stopping = threading.Event()
 
     @contextmanager

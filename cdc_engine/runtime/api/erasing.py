@@ -1,12 +1,13 @@
 """Removing history for good. A running replicator steps aside for that, and goes on afterwards."""
 
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from cdc_engine.errors import ConfigError
+from cdc_engine.errors import ConfigError, Interrupted
 from cdc_engine.runtime import access, handover
 from cdc_engine.runtime.api.base import Base, as_names
 from cdc_engine.runtime.control import Request
@@ -67,11 +68,16 @@ class Erasing(Base):
 
     def _rewrite(self, work: Callable[[Session, Rounds], T], *, scrub: bool) -> T:
         results = []
-        with handover.ticket() as ticket:
-            with suppress(OSError):
-                self._ask_owner({"command": "step_aside", "ticket": ticket, "digests": self._graph.digests})
-                handover.await_release(access.lock_path(self.project), self._stopping)
-            self._run(lambda replicator: results.append(replicator.rewrite_alone(work, scrub=scrub)), None)
+        ticket = handover.ticket_for(lock := access.lock_path(self.project)).absolute()
+        try:
+            with handover.holding(ticket, self._stopping):
+                with suppress(OSError):
+                    self._ask_owner({"command": "step_aside", "ticket": str(ticket), "digests": self._graph.digests})
+                    handover.await_release(lock, self._stopping)
+                self._run(lambda replicator: results.append(replicator.rewrite_alone(work, scrub=scrub)), None)
+        except Interrupted:
+            self._stopping = threading.Event()
+            raise
         return results[-1]
 
     def _cutoff(self, before: date | timedelta | str) -> int:
