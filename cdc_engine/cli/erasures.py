@@ -23,6 +23,8 @@ def print_forgetting(forgetting: Forgetting) -> None:
         goes.append(f"the text of {_counted(forgetting['rejects'], 'reject')}")
     if forgetting["models"]:
         goes.append(f"what these models have of it: {', '.join(forgetting['models'])}")
+    if forgetting["frozen"]:
+        goes.append(f"all values from before the last prune in {', '.join(forgetting['frozen'])}")
     if forgetting["emptied"]:
         goes.append(f"all rows of {', '.join(forgetting['emptied'])}, unless they can be rebuilt by now")
     for title, lines in (("This goes:", goes), ("This stays:", forgetting["stays"])):

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, SecretStr, ValidationInfo, field_validator, model_validator
 
+from cdc_engine.changes import TableSchema
 from cdc_engine.config.audit import Audit
 from cdc_engine.config.files import FileOptions
 from cdc_engine.config.section import BadKey, Section
@@ -248,6 +249,14 @@ class Project(Section):
 
     def forgotten(self, target: str) -> Tombstones:
         return self._forgotten.get(target, Tombstones())
+
+    def forgotten_as(self, source: str, table: TableSchema) -> dict[str, Tombstones]:
+        """A table's tombstones, by the names that it had when they were made."""
+        return {
+            target: tombstones
+            for target, tombstones in self._forgotten.items()
+            if target == f"{source}.{table.name}" or (target.startswith(f"{source}.") and tombstones.are_of(table))
+        }
 
     @property
     def databases(self) -> list[str]:

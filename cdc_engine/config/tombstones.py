@@ -1,6 +1,6 @@
 """What `cdc forget` keeps from coming back. It acts like a table option, but the warehouse holds it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cdc_engine.changes import Column, TableSchema
@@ -20,10 +20,24 @@ class Tombstones:
     def __len__(self) -> int:
         return len(self.columns) + sum(map(len, self.keys.values()))
 
+    def are_of(self, schema: TableSchema) -> bool:
+        """Whatever its name. A column's name must match too, since another server may give out the same ids."""
+        own = {*self.columns, *(part for key in self.keys for part in key)}
+        return any(found[1] and found in own for found in (named(schema, column) for column in schema.columns))
+
     def blanked(self, schema: TableSchema) -> list[Column]:
         """Both a column that was renamed, and any that has its old name."""
         names, ids = {name.lower() for name, _ in self.columns}, {id_ for _, id_ in self.columns if id_}
         return [c for c in schema.columns if c.name.lower() in names or named(schema, c)[1] in ids]
+
+
+def together(several: Iterable[Tombstones]) -> Tombstones:
+    keys: dict[tuple[Named, ...], frozenset[str]] = {}
+    columns: frozenset[Named] = frozenset()
+    for each in several:
+        keys |= {key: digests | keys.get(key, frozenset()) for key, digests in each.keys.items()}
+        columns |= each.columns
+    return Tombstones(keys, columns)
 
 
 def named(schema: TableSchema, column: Column) -> Named:

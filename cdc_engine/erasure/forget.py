@@ -1,16 +1,17 @@
 """Erases keys or columns of a table from all of the warehouse, and leaves tombstones that keep them out."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple, TypedDict
 
 from cdc_engine.changes import Column
 from cdc_engine.config.project import Project
 from cdc_engine.config.tombstones import Tombstones, named
-from cdc_engine.erasure import keys, modelled, staged
+from cdc_engine.erasure import kept, keys, modelled, staged
 from cdc_engine.erasure.readers import need_all_models
-from cdc_engine.errors import ConfigError, suggest
+from cdc_engine.errors import ConfigError, ModelError, suggest
 from cdc_engine.shaping import options
 from cdc_engine.sql import literal, quote
 from cdc_engine.staging import forgotten, reads, tables
@@ -38,6 +39,8 @@ class Forgetting(TypedDict):
     models: list[str]
     emptied: list[str]
     """The models among those that cannot be rebuilt for now."""
+    frozen: list[str]
+    """Dimensions' columns whose values from before the last prune go for all members."""
     stays: list[str]
     """Related data that is not erased, in words."""
 
@@ -47,6 +50,7 @@ def plan(session: Session, project: Project, graph: Graph, wish: Wish) -> Forget
     table = _table(session, project, wish.table)
     tombstones, spellings = _tombstones(project, table, wish)
     columns = staged.blanked(table, tombstones)
+    _refuse_unpadded(session, table, spellings)
     is_hit = staged.has_values(columns) if columns else staged.is_forgotten(table, tombstones)
     rejects = staged.telling_rejects(session, project, table, tombstones)
     models, known = modelled.reached(session, graph, [table.target]), records.load(session)
@@ -58,13 +62,23 @@ def plan(session: Session, project: Project, graph: Graph, wish: Wish) -> Forget
         rejects=int(session.value(f"SELECT count(*) FROM _cdc.rejects WHERE {rejects}")),
         models=models,
         emptied=[name for name in models if name in known and known[name].built and known[name].state != "current"],
+        frozen=list(_lost_to_all(session, table, tombstones, known)),
         stays=list(_related(session, table, columns, spellings)),
     )
 
 
 def carry_out(session: Session, rounds: Rounds, project: Project, graph: Graph, wish: Wish) -> Forgetting:
     settle(session, rounds, project, graph)
-    forgetting, table = plan(session, project, graph, wish), _table(session, project, wish.table)
+    need_all_models(session, project)
+    level, table = rounds(()), _table(session, project, wish.table)
+    for past in frozen.load(session).values() if wish.keys else ():
+        record = level.after.get(past.name)
+        if record and record.state != "current" and kept.untraceable(past, table, ()):
+            raise ModelError(
+                f"Nothing was erased, since model {record.name} is not up to date: {record.cause.rstrip('.')}.",
+                "Only a rebuild shows what it kept of the row through a prune. Let it catch up first.",
+            )
+    forgetting = plan(session, project, graph, wish)
     forgotten.add(session, table.target, new := _tombstones(project, table, wish)[0])
     return forgetting | {"emptied": _erase(session, rounds, project, graph, [(table, new)])}
 
@@ -89,13 +103,13 @@ def settle(session: Session, rounds: Rounds, project: Project, graph: Graph) -> 
     by_key = [(table, Tombstones(keys=both.keys)) for table, both in loaded if both.keys]
     by_column = [(table, Tombstones(columns=both.columns)) for table, both in loaded if both.columns]
     for erased in filter(None, [by_key, by_column]):
+        need_all_models(session, project)
+        rounds(())
         _erase(session, rounds, project, graph, erased)
 
 
 def _erase(session: Session, rounds: Rounds, project: Project, graph: Graph, erased: modelled.Erased) -> list[str]:
-    """Returns the models that were emptied."""
-    need_all_models(session, project)
-    rounds(())
+    """Follows a round, so that the erasure is all that changes the models. Returns those that were emptied."""
     known = forgotten.load(session)
     for table, tombstones in erased:
         staged.erase(session, project, table, tombstones)
@@ -105,10 +119,12 @@ def _erase(session: Session, rounds: Rounds, project: Project, graph: Graph, era
 
 
 def _table(session: Session, project: Project, name: str) -> StagedTable:
-    known = {table.target.lower(): table for table in tables.load(session) if table.state != "loading"}
+    known = {table.target.lower(): table for table in tables.load(session)}
     if not (table := known.get(name.lower())):
         remedy = suggest(name, known, "Name it as source.table; the models follow. `cdc status` lists the tables.")
         raise ConfigError(f"There is no staged table `{name}`.", remedy)
+    if table.state == "loading":
+        raise ConfigError(f"The first load of {table.target} is not finished.", "Let `cdc run` finish it first.")
     if project.server and table.source not in project.sources:
         raise ConfigError(f"Source {table.source} is not in this project.", "Use a project file that has it.")
     return table
@@ -144,6 +160,32 @@ def _column(table: StagedTable, name: str) -> Column:
     return column
 
 
+def _refuse_unpadded(session: Session, table: StagedTable, spellings: Sequence[keys.Spelling]) -> None:
+    """A char(n) is staged with spaces that nobody sees, so the key as it looks would erase nothing."""
+    for spelling, part in product(spellings, (part for part in table.key if part.type == "VARCHAR")):
+        name, given = quote(part.name), str(spelling.values[part.name][0].as_py())
+        query = f"SELECT DISTINCT {name} FROM {table.history} WHERE rtrim({name}) = {literal(given.rstrip(' '))}"
+        if (alike := [value for (value,) in session.rows(query)]) and given not in alike:
+            raise ConfigError(
+                f"{table.target} has no {part.name} `{given}`, but it has `{alike[0]}`.",
+                "Give the key in quotes, with the same spaces at its end.",
+            )
+
+
+def _lost_to_all(
+    session: Session, table: StagedTable, tombstones: Tombstones, known: Mapping[str, records.Record]
+) -> Iterator[str]:
+    for name, past in frozen.load(session).items():
+        lost = kept.derived(past, table, staged.blanked(table, tombstones))
+        if any(column.name in past.key for column in lost):
+            lost = [Column(column, type_) for column, type_ in past.types.items()]
+        elif tombstones.keys:
+            is_built = name in known and known[name].built
+            present = session.read(f"SELECT * FROM {known[name].table} LIMIT 0").column_names if is_built else []
+            lost = kept.untraceable(past, table, present)
+        yield from (f"{name}.{column.name}" for column in lost)
+
+
 def _related(
     session: Session, table: StagedTable, columns: Sequence[Column], spellings: Sequence[keys.Spelling]
 ) -> Iterator[str]:
@@ -162,8 +204,11 @@ def _related(
                 if count := session.value(query):
                     what = "this key" if values else "a value"
                     yield f"{count:,} version{'s' * (count > 1)} of {other.target} with {what} in {column.name}"
+    for other in (other for other in tables.load(session) if table.schema.id and other.name != table.name):
+        if (other.source, other.schema.id) == (table.source, table.schema.id):
+            yield f"what {other.target} has, which is the same table under another name"
     for past in frozen.load(session).values() if spellings else ():
-        if modelled.derived(past, table) and not modelled.is_traced(past, table):
+        if kept.fed(past, table) and not kept.is_traced(past, table):
             yield f"whatever {past.name} took from the row before the last prune, in members that no longer use it"
     yield "the files that it came in" if table.schema.capture == "file" else "the source's own data"
     yield "backups and exports that were made before"

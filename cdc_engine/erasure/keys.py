@@ -28,7 +28,12 @@ class Spelling(NamedTuple):
 
 
 def parts_of(text: str, table: StagedTable) -> list[str]:
-    values = key_values(table.target, table.key, table.key, [text])
+    values = key_values(table.target, table.columns, table.key, [text])
+    if others := [column.name for column in values if column not in table.key]:
+        raise ConfigError(
+            f"{others[0]} is not part of the key of {table.target}, which is ({', '.join(table.schema.key)}).",
+            "Look the row's key up with `cdc query`, and give only that.",
+        )
     if missing := [part.name for part in table.key if part not in values]:
         raise ConfigError(f"The key of {table.target} also has {', '.join(missing)}.", "Give all of it in one --key.")
     return [values[part] for part in table.key]

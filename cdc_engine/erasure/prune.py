@@ -48,7 +48,10 @@ def plan(session: Session, project: Project, graph: Graph, cutoff: int) -> Pruni
 def carry_out(session: Session, rounds: Rounds, project: Project, graph: Graph, cutoff: int) -> Pruning:
     """Every model must first absorb the versions that go."""
     pruning = plan(session, project, graph, cutoff)
-    level = rounds([name for name in pruning["dimensions"] if project.models[name].every])
+    level = rounds(())
+    # Apart, since an audit cannot hold what is rebuilt here.
+    if scheduled := [name for name in pruning["dimensions"] if project.models[name].every]:
+        level = rounds(scheduled)
     for record in (record for record in level.after.values() if record.state != "current"):
         raise ModelError(
             f"Nothing was pruned, since model {record.name} is not up to date: {record.cause.rstrip('.')}.",

@@ -9,9 +9,11 @@ from itertools import product
 import pyarrow as pa
 
 from cdc_engine.changes import Column
+from cdc_engine.config.audit import sum_of
 from cdc_engine.config.project import Project
 from cdc_engine.config.tombstones import Tombstones, found
 from cdc_engine.erasure import keys
+from cdc_engine.extracts import plain
 from cdc_engine.files import marks
 from cdc_engine.files.incoming import QUOTED_VALUE
 from cdc_engine.sql import literal, quote
@@ -24,7 +26,15 @@ from cdc_engine.warehouse.adapter import Session
 def blanked(table: StagedTable, tombstones: Tombstones) -> list[Column]:
     """With the columns that hold their values from before a hash, a change of type or a drop."""
     names = {column.name for column in tombstones.blanked(table.schema)} | {name for name, _ in tombstones.columns}
-    return list(dict.fromkeys(column for name in sorted(names) for column in _holders(table, name)))
+    return list(dict.fromkeys(column for name in sorted(names) for column in holders(table, name)))
+
+
+def holders(table: StagedTable, name: str) -> list[Column]:
+    """The column, and those in which the history has its earlier values."""
+    present = [column for column in table.columns if column.name.lower() == name.lower()]
+    former = [rf"{re.escape(each)}(_old\d+)+" for column in present for each in table.former_names(column.name)]
+    own = re.compile("|".join([rf"{re.escape(name)}(_old\d+)*", *former]), re.IGNORECASE)
+    return present + [column for column in table.dropped if own.fullmatch(column.name)]
 
 
 def is_forgotten(table: StagedTable, tombstones: Tombstones) -> str:
@@ -32,7 +42,7 @@ def is_forgotten(table: StagedTable, tombstones: Tombstones) -> str:
     tests = [
         among(table.target, columns, digests)
         for key, digests in tombstones.keys.items()
-        for columns in product(*(_holders(table, part.name) for part in _then(table, key)))
+        for columns in product(*(holders(table, part.name) for part in _then(table, key)))
         if columns
     ]
     return f"({' OR '.join(tests) or 'FALSE'})"
@@ -77,6 +87,8 @@ def erase(session: Session, project: Project, table: StagedTable, tombstones: To
         quoted = literal(QUOTED_VALUE)
         session.run(f"UPDATE _cdc.rejects SET raw = NULL, reason = regexp_replace(reason, {quoted}, '') WHERE {own}")
         session.run(f"UPDATE _cdc.files SET problem = regexp_replace(problem, {quoted}, '') WHERE {own}")
+        if sums := [literal(sum_of(name)) for name in _summed(project, table, blanked(table, tombstones))]:
+            session.run(f"DELETE FROM _cdc.audits WHERE {own} AND measure IN ({', '.join(sums)})")
         for digests in tombstones.keys.values():
             marks.remove(session, table, among(table.target, table.key, digests))
     else:
@@ -85,14 +97,16 @@ def erase(session: Session, project: Project, table: StagedTable, tombstones: To
         session.run(f"DELETE FROM _cdc.digests WHERE {own}")
 
 
+def _summed(project: Project, table: StagedTable, columns: Sequence[Column]) -> list[str]:
+    """These columns, and as the table's audit spells them."""
+    source = project.sources.get(table.source)
+    options = source.tables.get(table.name) if source else None
+    names = [*(column.name for column in columns), *(options.audit.sum if options and options.audit else ())]
+    return [name for name in names if plain(name) in {plain(column.name) for column in columns}]
+
+
 def _then(table: StagedTable, key: Sequence[tuple[str, str]]) -> list[Column]:
     return found(replace(table.schema, columns=(*table.dropped, *table.columns)), key)
-
-
-def _holders(table: StagedTable, name: str) -> list[Column]:
-    own = re.compile(rf"{re.escape(name)}(_old\d+)*", re.IGNORECASE)
-    present = [column for column in table.columns if column.name.lower() == name.lower()]
-    return present + [column for column in table.dropped if own.fullmatch(column.name)]
 
 
 def _origins(session: Session, project: Project, table: StagedTable, tombstones: Tombstones) -> Iterator[str]:

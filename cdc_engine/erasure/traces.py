@@ -18,7 +18,7 @@ def origins(catalog: Catalog, model: Model) -> list[Origin]:
             seen.add(step := waiting.pop())
             node, is_copy = nodes[step[0]], step[1]
             if node["kind"] == "source" and (staged := catalog.inputs[folded(node["table"])].staged) and node["column"]:
-                yield Origin(column, staged.target, node["column"], is_copy)
+                yield Origin(column, staged.target, node["column"], is_copy, len(staged.renamings))
             waiting += {(source, is_copy and not node["how"]) for source in node["sources"]} - seen
 
     return [origin for column in model.columns for origin in behind(column.name)]

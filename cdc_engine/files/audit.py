@@ -24,7 +24,8 @@ def run(
     session: Session, audit: Audit, table: StagedTable, rows: str, record: FileRecord, earlier: Sequence[FileRecord]
 ) -> list[Verdict]:
     """`earlier` has the loaded files of earlier dates, in order. Raises `FailsAudit`."""
-    names = {plain(column.name): column.name for column in table.columns}
+    # A forgotten column is NULL throughout, which is no fault of the file.
+    names = {plain(column.name): column.name for column in table.columns if column.name not in table.schema.concealed}
     sums = {
         sum_of(name): f"sum({verdicts.summand(names[plain(name)])}) FILTER (WHERE _exists)"
         for name in audit.sum

@@ -9,7 +9,7 @@ from typing import Any
 
 from cdc_engine.changes import NUMBER, Column, TableSchema
 from cdc_engine.config.project import Project, Table, is_pattern
-from cdc_engine.config.tombstones import Tombstones
+from cdc_engine.config.tombstones import Tombstones, together
 from cdc_engine.connector import Finding
 from cdc_engine.errors import QueryError, suggest
 from cdc_engine.shaping.condition import Condition
@@ -63,10 +63,12 @@ class Options:
             options = options.model_copy(update={"capture": raw.capture})
         notices = tuple(self._overridden(raw, options, entries[1:]))
         target = f"{self._source}.{raw.name}"
-        tombstones = self._project.forgotten(target)
+        forgotten = self._project.forgotten_as(self._source, raw)
+        tombstones = together(forgotten.values())
         if not (options.shapes or notices or tombstones):
             return None, []
         problems = list(_problems(target, raw, options, any(map(is_pattern, entries[:1]))))
+        problems += _needed_but_forgotten(target, raw, options, tombstones)
         condition = None
         if options.where:
             try:
@@ -77,7 +79,7 @@ class Options:
             return None, problems
         schema = replace(self._schema(raw, options, condition), notices=raw.notices + notices)
         hashed, keyed = _named(raw, options.hash), replace(raw, key=schema.key)
-        sieve = Sieve(target, keyed, tombstones, hashed, self._hasher, self._workbench) if tombstones.keys else None
+        sieve = Sieve(keyed, forgotten, hashed, self._hasher, self._workbench) if tombstones.keys else None
         blanked = frozenset(column.name for column in tombstones.blanked(raw))
         return Shape(raw, forgetting(schema, tombstones), hashed, self._hasher, condition, sieve, blanked), []
 
@@ -156,6 +158,16 @@ def _problems(target: str, raw: TableSchema, options: Table, by_pattern: bool) -
             f"The log tells the rows of {target} apart by ({', '.join(raw.key)}), so it cannot follow "
             f"`key` ({', '.join(key)}).",
             "Remove `key`, or add `capture: compare`.",
+        )
+
+
+def _needed_but_forgotten(target: str, raw: TableSchema, options: Table, tombstones: Tombstones) -> Iterator[Finding]:
+    """With NULL for a key, all rows would be taken for one."""
+    needed = _named(raw, [*_key(raw, options), options.used_cursor or "", options.valid_time or ""])
+    for column in (column for column in tombstones.blanked(raw) if column in needed):
+        yield Finding(
+            f"Column {column.name} of {target} was forgotten, so it cannot be in its key, `cursor` or `valid_time`.",
+            "Use another column, or leave the table out of `tables`.",
         )
 
 

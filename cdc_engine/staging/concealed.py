@@ -24,10 +24,13 @@ def check(staged: StagedTable, schema: TableSchema) -> None:
             # In a table that was replaced, any new column may be the one that went.
             suspect = next(iter(new), None) if column_id and not schema.concealed.get(name) else None
         if suspect and name.lower() in still_named:
+            remedy = f"Add `{suspect}` to `exclude` or `hash`. To stage its values instead, remove `{name}` from that"
+            if staged.tombstones:
+                remedy += f", or if `{name}` was forgotten, exclude `{suspect}` for one run only"
             raise ConfigError(
                 f"Column {name} of {staged.target} is excluded, hashed or forgotten, "
                 f"and seems to have been renamed to {suspect}.",
-                f"Add `{suspect}` to `exclude` or `hash`. To stage its values instead, remove `{name}` from that.",
+                f"{remedy}.",
             )
     if exposed := [c.name for c in before.columns if c.name in schema.concealed and c.name not in before.concealed]:
         log.warning(

@@ -10,7 +10,7 @@ import structlog
 from cdc_engine.changes import NUMBER, Column, TableSchema
 from cdc_engine.errors import SourceError
 from cdc_engine.sql import quote
-from cdc_engine.staging import numbers, tables
+from cdc_engine.staging import forgotten, numbers, tables
 from cdc_engine.staging.tables import HISTORY, ROW_ID, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
@@ -84,7 +84,8 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
             names = (column.name if n == 0 else f"{column.name}_old{n}" for n in count())
             dropped[column.name] = replace(column, name=next(n for n in names if n.lower() not in taken))
             taken.add(dropped[column.name].name.lower())
-    _rename(alter, {old: new.name for old, new in (kept | dropped).items() if old != new.name})
+    renames = {old: new.name for old, new in (kept | dropped).items() if old != new.name}
+    _rename(alter, renames)
     for column in added:
         alter(f"ADD COLUMN {quote(column.name)} {column.type}")
     for column, name in recast.items():
@@ -98,7 +99,10 @@ def evolve(session: Session, table: StagedTable, copy: StagedTable, now: int) ->
         )
 
     evolved = replace(table, schema=schema, columns=tuple(columns), dropped=tuple(dropped.values()))
-    evolved = replace(evolved, had_valid_time=table.retracts, renamed={})
+    renamings = [*table.renamings, renames] if renames else table.renamings
+    evolved = replace(evolved, had_valid_time=table.retracts, renamed={}, renamings=renamings)
+    if renames:
+        evolved = replace(evolved, tombstones=table.tombstones + forgotten.follow_names(session, evolved))
     if {kept[name].name if name in kept else None for name in table.schema.key} != set(schema.key):
         evolved = replace(evolved, key_since=now)
         if not schema.key:

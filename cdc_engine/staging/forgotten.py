@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from cdc_engine.changes import Column
-from cdc_engine.config.tombstones import Named, Tombstones
+from cdc_engine.config.tombstones import Named, Tombstones, named
 from cdc_engine.sql import key_text, literal
+from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse.adapter import Session
 
 
@@ -28,6 +29,15 @@ def load(session: Session) -> dict[str, Tombstones]:
         target: Tombstones({key: frozenset(found) for key, found in keys[target].items()}, frozenset(columns[target]))
         for target in sorted({*keys, *columns})
     }
+
+
+def follow_names(session: Session, table: StagedTable) -> int:
+    """Note what forgotten columns are called by now, as their ids end with the table. Returns how many are new."""
+    if not (table.tombstones and (known := load(session).get(table.target))):
+        return 0
+    new = frozenset(named(table.schema, column) for column in known.blanked(table.schema)) - known.columns
+    add(session, table.target, Tombstones(columns=new))
+    return len(new)
 
 
 def add(session: Session, target: str, new: Tombstones) -> None:

@@ -5,7 +5,7 @@ The public names are views over the two.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -66,6 +66,20 @@ class StagedTable:
     """How far `timestamp` capture has got."""
     tombstones: int = 0
     """How many of its rows in `_cdc.forgotten` have been carried out. A restore can bring more."""
+    renamings: Sequence[Mapping[str, str]] = field(default_factory=list)
+    """Each time that stored columns got other names, the new ones by the old. `cdc forget` follows values by them."""
+
+    def name_now(self, name: str, since: int) -> str:
+        """Of the column that had this one after so many renamings."""
+        for names in self.renamings[since:]:
+            name = next((new for old, new in names.items() if old.lower() == name.lower()), name)
+        return name
+
+    def former_names(self, name: str) -> list[str]:
+        found = [name]
+        for names in reversed(self.renamings):
+            found += [old for old, new in names.items() if new == found[-1]]
+        return found[1:]
 
     def after_renaming(self, names: Mapping[str, str | None]) -> "StagedTable":
         known = [*(column.name for column in self.schema.columns), *self.schema.concealed]

@@ -30,8 +30,8 @@ class Auditor:
         self._periods = Periods.of(audit.per or "", star.timezone)
         self._measures = [ROWS, *map(sum_of, audit.sum)]
 
-    def run(self, *, afresh: bool) -> None:
-        """Without `afresh`, the kept totals must be those from before the round. Raises `Held`."""
+    def run(self, *, afresh: bool, accepts: bool = False) -> None:
+        """Without `afresh`, the kept totals must be those from before the round. Raises `Held`, unless it `accepts`."""
         star, model, present = self._star, self._model, self._periods.present
         if afresh or model.name in star.replaced:
             kept, first = verdicts.load(star.session, model.target), 0
@@ -46,7 +46,9 @@ class Auditor:
 
         before = {(verdict.period, verdict.measure): verdict for verdict in kept}
         after = [
-            new._replace(result="accepted") if old and old.result == "accepted" else new
+            new._replace(result="accepted")
+            if (old and old.result == "accepted" and old.number == new.number) or (accepts and new.result == "held")
+            else new
             for new in self._judged(totals, first, present)
             for old in [before.get((new.period, new.measure))]
         ]

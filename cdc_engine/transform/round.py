@@ -43,6 +43,8 @@ class Orders:
     """Those of the failed that only their audit stops."""
     untouchable: set[str] = field(default_factory=set)
     """Failed facts whose keys could not be kept up either."""
+    is_erasing: bool = False
+    """The rebuilds are for rows that were removed on purpose, so no audit may hold them."""
 
 
 class Round:
@@ -117,7 +119,8 @@ class Round:
             self._drop_audits(record)
         if wanted:
             afresh = record.state != "current" or record.audit != settings
-            audit.Auditor(self.star, model, wanted).run(afresh=afresh)
+            accepts = self._orders.is_erasing and model.name in self._rebuilt
+            audit.Auditor(self.star, model, wanted).run(afresh=afresh, accepts=accepts)
         return settings
 
     def _drop_audits(self, record: Record) -> None:

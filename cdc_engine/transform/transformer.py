@@ -110,7 +110,7 @@ class Transformer:
 
     def rewrite(self, work: Callable[[Session, Rounds], T]) -> T:
         """For work that changes the past, in one transaction with its rounds. A model's failure has it done again."""
-        orders = Orders()
+        orders = Orders(is_erasing=True)
         result = self._despite_setbacks(
             orders,
             lambda: work(self._session, lambda names: self._round(replace(orders, rebuild=names))),

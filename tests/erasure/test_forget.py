@@ -1,10 +1,13 @@
 """`cdc forget` leaves no trace, and what it erased stays out."""
 
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 
-from cdc_engine import ConfigError
+from cdc_engine import ConfigError, Pipeline
 from tests.support import warehouses
 from tests.support.landing import Landing, csv
 from tests.support.projects import eventually, rows
@@ -103,6 +106,53 @@ def test_a_column_becomes_null_everywhere_and_through_a_renaming(source):
     pipeline.run(once=True)
     assert rows(pipeline, "select name, mail, email from shop.customers") == [("n", None, None)] * 2
     assert traces(pipeline, "example.com") == []
+
+
+def test_tombstones_follow_a_renamed_table(source):
+    source.sql("create table t (id text primary key, v text); insert into t values ('k-1234', 'a'), ('b', 'v-5678')")
+    pipeline = source.project()
+    pipeline.run(once=True)
+    pipeline.forget("shop.t", keys="k-1234")
+    pipeline.forget("shop.t", columns="v")
+    source.sql("alter table t rename to u")
+    source.sql("create table other (id text primary key, v text); insert into other values ('b', 'x')")
+    pipeline.run(once=True)
+    assert traces(pipeline, "k-1234", "v-5678") == []
+    assert (rows(pipeline, "from shop.u"), rows(pipeline, "from shop.other")) == ([("b", None)], [("b", "x")])
+    stays = pipeline.forget("shop.u", keys="b", dry_run=True)["stays"]
+    assert "what shop.t has, which is the same table under another name" in stays
+
+
+def test_a_renamed_column_stays_forgotten_when_its_table_is_made_again(source):
+    source.sql("create table t (id int primary key, v text); insert into t values (1, 'v-5678')")
+    pipeline = source.project()
+    pipeline.run(once=True)
+    pipeline.forget("shop.t", columns="v")
+    again = "drop table t; create table t (id int primary key, w text); insert into t values (2, 'v-5678')"
+    for change in ("alter table t rename v to w", again):
+        source.sql(change)
+        pipeline.run(once=True)
+    assert rows(pipeline, "select id, w from shop.t") == [(2, None)]
+
+
+def test_a_source_without_column_ids_stops_at_what_may_be_a_renaming(tmp_path):
+    def project(**options):
+        source = {"url": f"sqlite:///{tmp_path}/s.db", "tables": {"t": {"capture": "compare"} | options}}
+        (tmp_path / "cdc.yaml").write_text(
+            yaml.safe_dump({"name": "x", "sources": {"s": source}} | warehouses.setting(tmp_path))
+        )
+        return Pipeline.from_file(tmp_path)
+
+    with closing(sqlite3.connect(tmp_path / "s.db", isolation_level=None)) as database:
+        database.executescript("create table t (id integer primary key, v text); insert into t values (1, 'a')")
+        project().run(once=True)
+        project().forget("s.t", columns="v")
+        database.executescript("alter table t drop v; alter table t add w text default 'new'")
+    with pytest.raises(ConfigError, match="exclude `w` for one run only"):
+        project().run(once=True)
+    project(exclude="w").run(once=True)
+    project().run(once=True)
+    assert rows(project(), "from s.t") == [(1, "new")]
 
 
 def test_values_from_before_a_hash_and_a_hashed_key(source):

@@ -26,7 +26,8 @@ def prune(
     print_pruning(planned := pipeline.prune(before, dry_run=True))
     if not dry_run:
         confirm("Remove them for good?", yes)
-        print(f"\nRemoved {sum(pipeline.prune(planned['before'])['versions'].values()):,} versions.")
+        count = sum(pipeline.prune(planned["before"])["versions"].values())
+        print(f"\nRemoved {count:,} version{'s' * (count != 1)}.")
 
 
 @commands.command(

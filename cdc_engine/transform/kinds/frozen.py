@@ -22,6 +22,8 @@ class Origin(NamedTuple):
     target: str
     source_column: str
     is_copy: bool
+    renamings: int = 0
+    """How many the table had been through when the staged column had that name."""
 
 
 @dataclass(frozen=True)
