@@ -44,13 +44,23 @@ EVENT = _last_word(
     "order sale invoice payment purchase transaction transfer shipment delivery return refund rental booking",
     "reservation visit event log charge receipt movement reading measurement claim trade trip click loan",
     "bill appointment encounter deposit withdrawal review vote",
+    "ticket incident complaint flight enroll?ment submission admission inspection",
 )
 LINE = re.compile(r"(?<!air)(?<!pipe)(line|.item|detail|.position)$")
 THING = _last_word(
     "customer client user account person employee staff member product store shop supplier vendor address",
     "location warehouse site branch company organi[sz]ation tenant device vehicle patient policy contract project",
     "doctor student teacher driver agent author seller merchant partner variant",
+    "aircraft vessel machine equipment asset meter sensor building room course passenger guest instructor",
 )
+KIND = _last_word("type kind model make category class brand")
+"""Of tables that only classify others."""
+ATTACHED = _last_word("attachment upload file image photo")
+JOURNAL = _last_word("change update edit revision transition history log")
+"""Of tables whose rows are changes to others."""
+SETTLED = _words("resolved solved closed")
+"""Of the time at which a case ended."""
+PERSONAL = re.compile(r"^((first|last|given|family)_?name|surname)$")
 PLACE = _last_word("address city town state province district territory region country nation location")
 
 _SECRET = re.compile(
@@ -58,6 +68,7 @@ _SECRET = re.compile(
     r"|(^|_)(pass|pw|pin)(_hash|_digest)?$|token(_hash|_digest)?$|social_security"
     r"|(api|access|private|secret|encryption|signing|auth|session|license|ssh)_?key(_hash|_digest)?$"
     r"|(card|cc)_?(number|num|no)$|credit_?card$|(recovery|backup|security)_(codes?|answer)$"
+    r"|(passport|driv(ers?|ing)_?licen[cs]e)(_?(number|num|no))?$"
 )
 _ABOUT_A_SECRET = re.compile(r"^(is|has|needs|must)_|_(id|at|on|date|count|type|length|required|enabled|attempts)$")
 

@@ -66,6 +66,29 @@ QUESTIONS = {
         join star.dim_drug d using (drug_key) join star.dim_patient using (patient_key) group by all
         """,
     ),
+    "airline": (
+        """
+        select a.status, o.name, sum(fare) from ticket_segments join flights f on f.id = flight_id
+        left join airframes a using (tail_number) left join routes r on r.id = route_id
+        left join airports o on iata = origin group by 1, 2
+        """,
+        """
+        select a.status, o.name, sum(fare) from star.fact_ticket_segments
+        join star.dim_airframe a using (airframe_key)
+        join star.dim_airport o on o.airport_key = origin_key group by all
+        """,
+    ),
+    "university": (
+        """
+        select c.Title, t.Name, sum(Score) from Submission join Assessment using (AssessmentID)
+        left join Section using (SectionID) left join Course c using (CourseCode) left join Term t using (TermID)
+        group by 1, 2
+        """,
+        """
+        select section_course_title, section_term_name, sum(score) from star.fact_submission
+        join star.dim_assessment using (assessment_key) group by all
+        """,
+    ),
 }
 
 
@@ -127,3 +150,22 @@ def test_on_sqlite_a_line_gets_its_headers_date_and_not_its_total(tmp_path):
     columns = project.pipeline.query("from star.fact_lineitem limit 0").column_names
     assert "orderstatus" in columns
     assert not any("totalprice" in column for column in columns)
+
+
+def test_an_airframe_is_a_dimension_despite_its_date_and_a_defect_a_fact_despite_its_title(tmp_path):
+    project = started("airline", f"sqlite:///{tmp_path}/airline.db", tmp_path)
+    assert {"dim_airframe", "fact_defects", "fact_repairs", "fact_remarks"} <= project.models.keys()
+    assert project.models["fact_status_changes"]["dimensions"]["changed_date_key"]["by"] == "changed_at"
+    assert not {"fact_airframes", "dim_defect"} & project.models.keys()
+    assert project.started.hidden == ["shop.passengers.passport_number"]
+
+
+def test_a_fact_reaches_what_a_section_joins_and_a_salary_stays_with_its_earner(tmp_path):
+    project = started("university", f"sqlite:///{tmp_path}/university.db", tmp_path)
+    assert {"course_key", "term_key", "instructor_key"} <= project.models["fact_enrollment"]["dimensions"].keys()
+
+    def having(word):
+        return {name for name, model in project.pipeline.project.models.items() if word in (model.sql or "")}
+
+    assert having("Salary") == {"dim_instructor", "dim_tutor"}
+    assert "dim_section" not in having("HeadID")

@@ -42,22 +42,26 @@ def labels(table: Table) -> list[str]:
     return [column for column, name in texts if meanings.LABEL.match(name) or name in forms]
 
 
+def is_person(table: Table) -> bool:
+    return any(map(meanings.PERSONAL.match, names(table).values()))
+
+
 def measures(table: Table) -> list[str]:
     return [
         column
         for column, name in attributes(table).items()
-        if meanings.is_number(table.types[column])
+        if (meanings.is_number(table.types[column]) or table.types[column] == "INTERVAL")
         and not (meanings.ID.search(name) or meanings.NO_MEASURE.search(name))
     ]
 
 
 def times(table: Table) -> list[str]:
     """Those at which something may have happened, the likeliest first."""
-    found = {
-        column: name
-        for column, name in names(table).items()
-        if _is_time(table, column) and not (meanings.MODIFIED.search(name) or meanings.LIFE.search(name))
-    }
+    every = {c: name for c, name in names(table).items() if _is_time(table, c) and not meanings.LIFE.search(name)}
+    found = {column: name for column, name in every.items() if not meanings.MODIFIED.search(name)}
+    if not found and meanings.JOURNAL.search(meanings.entity(table.name)):
+        # Here `changed_at` is when it happened, not when the row was last written.
+        found = every
 
     def doubts(column: str) -> tuple[bool, ...]:
         is_later, is_creation = (bool(kind.search(found[column])) for kind in (meanings.LATER, meanings.CREATED))

@@ -41,7 +41,11 @@ class Dimension:
             return False
         if not node.child:
             return True
-        is_beyond = self._is_brief(node) and parent in self._kinds.dimensions and node.table in self._kinds.dimensions
+        is_apart = parent in self._kinds.dimensions and (
+            node.table in self._kinds.dimensions or columns.is_person(parent)
+        )
+        # A passage has no name but those of what it joins.
+        is_beyond = self._is_brief(node) and is_apart and node.table not in self._kinds.passages
         return not is_beyond and all(parent is not each.table for each in node.path)
 
     def _owner(self, node: Node, parent: Table) -> str:
