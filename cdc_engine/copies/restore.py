@@ -6,16 +6,19 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+import structlog
 
 from cdc_engine.changes import Position
 from cdc_engine.config.project import Project
 from cdc_engine.copies.backup import Backup, Manifest, engine_of, polls_under_way
 from cdc_engine.errors import CdcError, QueryError, WarehouseError
-from cdc_engine.sql import moment
+from cdc_engine.sql import literal, moment
 from cdc_engine.staging import ledger, reads, tables
 from cdc_engine.staging.ledger import Batch, Tally
 from cdc_engine.warehouse.adapter import Session, Site, WarehouseAway
 from cdc_engine.warehouse.format import read_id
+
+log = structlog.get_logger()
 
 TARGET = "(restore)"
 """Of the row that a restore leaves in `_cdc.batches`."""
@@ -31,6 +34,8 @@ class Replaced:
     tables: list[str] = field(default_factory=list)
     """Those that the backup lacks, other than the engine's private ones."""
     positions: dict[str, Position | None] = field(default_factory=dict)
+    object_names: dict[str, str] = field(default_factory=dict)
+    """Of the slots and triggers that it follows, by source."""
     forgotten: pa.Table | None = None
     fault: str | None = None
 
@@ -48,6 +53,8 @@ def survey(site: Site, project: Project, manifest: Manifest) -> Replaced:
                 if warehouse_id := read_id(session):
                     found.id, found.latest = warehouse_id, ledger.latest_batch(session)
                     found.positions = {n: ledger.read_checkpoint(session, n).position for n in project.databases}
+                    if any(found.positions.values()):
+                        found.object_names = _object_names(session)
                     found.is_used = bool(found.latest.id or any(found.positions.values()))
     except WarehouseAway:
         raise
@@ -121,3 +128,22 @@ def hand_on(session: Session, manifest: Manifest, replaced: Replaced, last_batch
                 INSERT INTO _cdc.forgotten (target, kind, value)
                 SELECT target, kind, value FROM {rows} EXCEPT SELECT target, kind, value FROM _cdc.forgotten
             """)
+
+
+def rename_objects(session: Session, project: Project, replaced: Replaced) -> None:
+    """A copy in another environment gets its own slot and triggers. In a warehouse's place, it keeps that one's."""
+    for source, theirs in _object_names(session).items():
+        if source not in project.databases:
+            continue
+        if (name := replaced.object_names.get(source, project.object_name(source))) != theirs:
+            session.run(f"UPDATE _cdc.object_names SET name = {literal(name)} WHERE source = {literal(source)}")
+            log.warning(
+                "the backup is of another environment, whose slot and triggers stay until its own teardown",
+                source=source,
+                theirs=theirs,
+                ours=name,
+            )
+
+
+def _object_names(session: Session) -> dict[str, str]:
+    return dict[str, str](session.rows("SELECT source, name FROM _cdc.object_names"))

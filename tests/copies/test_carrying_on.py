@@ -6,7 +6,7 @@ from uuid import uuid4
 import fsspec
 import pytest
 
-from cdc_engine import Pipeline, SourceError
+from cdc_engine import ConfigError, Pipeline, SourceError
 from tests.support import warehouses
 from tests.support.checks import assert_equal, replicating, versions
 from tests.support.landing import csv
@@ -90,6 +90,16 @@ def test_a_trial_in_another_environment_leaves_the_original_its_slot(source):
         pipeline.run(once=True)
         assert_equal(source, pipeline)
     assert (gaps(trial), gaps(original)) == (["shop.t"], [])
+
+
+def test_a_restore_in_place_under_the_wrong_environment_makes_no_second_slot(source):
+    create(source, ["t"])
+    (original := source.project(["t"])).snapshot()
+    (source.folder / "cdc.other.yaml").write_text("timezone: UTC")
+    (other := Pipeline.from_file(source.folder, env="other")).restore(original.backup(source.folder / "b"))
+    with pytest.raises(ConfigError, match="follows source shop as"):
+        other.run(once=True)
+    original.run(once=True)
 
 
 def test_a_binlog_that_reaches_back_loses_nothing(mysql, tmp_path):

@@ -86,6 +86,7 @@ class Copying(Base):
 
                 def finish(session: Session) -> None:
                     restore.hand_on(session, manifest, replaced, last)
+                    restore.rename_objects(session, self.project, replaced)
 
                 warehouse = site.replace(manifest.contents, copy.dumped, finish)
                 self._release_slots(manifest, replaced)
