@@ -21,6 +21,9 @@ app = typer.Typer(
 )
 for group in (starting, running, asking, mending, explaining, copying, erasing):
     app.add_typer(group.commands)
+    for command in group.commands.registered_commands:
+        # Left to itself, the list of commands cuts each description off at the end of its line.
+        command.short_help = (command.callback.__doc__ or "").partition("\n")[0].partition(". ")[0].rstrip(".") + "."
 
 
 def _version(asked: bool) -> None:
@@ -39,13 +42,21 @@ def _options(
 ) -> None: ...
 
 
+def _command_first(arguments: list[str]) -> list[str]:
+    """`cdc -c acme --env prod status` is how aliases and service files put it, though the options are the command's."""
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in ("-c", "--config", "--env"):
+        at += 1 if "=" in arguments[at] else 2
+    return [*arguments[at : at + 1], *arguments[:at], *arguments[at + 1 :]]
+
+
 def main() -> None:
     # NumPy starts a pool of threads for linear algebra, which we never use.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # After each statement, the writer waits this long for a thread that is decoding. The default is 5 ms.
     sys.setswitchinterval(0.0005)
     try:
-        app(prog_name="cdc")
+        app(_command_first(sys.argv[1:]), prog_name="cdc")
     except CdcError as error:
         print(f"Error: {error.problem}\n{error.remedy}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -17,7 +17,7 @@ from cdc_engine.errors import CdcError, ConfigError, Interrupted
 if TYPE_CHECKING:
     from cdc_engine.runtime.pipeline import Pipeline
 
-Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The project file.")]
+Config = Annotated[Path, typer.Option("--config", "-c", metavar="FILE", help="The project file, or its folder.")]
 Env = Annotated[str | None, typer.Option(metavar="NAME", help="Lay cdc.NAME.yaml over the project file.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log every batch and every model update.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]

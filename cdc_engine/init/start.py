@@ -62,9 +62,10 @@ def init_project(
     patterns = [tables] if isinstance(tables, str) else list(tables)
     name, draft = _survey(origin, _checked(name, "project"), path.parent, source, patterns)
     if not draft.tables:
-        remedy = (
-            " ".join(draft.left_out[:3]) or "Check that it is the right one, and that this user may see its tables."
-        )
+        check = "Check that it is the right one, and that this user may see its tables."
+        if origin.key == "url" and not origin.title:
+            check = "If the URL names no database, end it with /database. Check too that this user may see its tables."
+        remedy = " ".join(draft.left_out[:3]) or check
         raise SourceError(f"Source {source} has no table that can be read.", render.printable(remedy))
     models, unused = star.propose(source, draft.tables)
     notes = [*draft.warnings, *(f"Left out: {reason}" for reason in draft.left_out)]

@@ -175,7 +175,7 @@ def test_mistakes_are_named(shop):
         (("sample", start), {}, "on a schedule"),
         (("shop.sales", 99), {}, "no batch 99"),
         (("shop.sales", "soon"), {}, "--from cannot read `soon`"),
-        (("shop.sales", "1d"), {}, "(?s)knew nothing yet.*use --valid-time"),
+        (("shop.sales", "1d"), {}, "(?s)knew nothing yet.*give --from 1.*use --valid-time"),
         (("shop.sales", start + 1, start), {}, "Give the earlier moment first"),
         (("shop.sales", start), {"valid_time": True}, "has no valid time"),
         (("shop.sales", start), {"key": "ib"}, "`--key` names ib"),

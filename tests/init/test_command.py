@@ -68,7 +68,13 @@ def test_what_is_there_keeps_its_meaning(source, tmp_path, monkeypatch):
     assert project.warehouse.name == "warehouse_2.duckdb"
     assert (tmp_path / ".env").read_text().startswith("SHOP_URL=mine\n")
     assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
-    assert (tmp_path / ".gitignore").read_text().split() == ["*.pyc", ".env", "warehouse_2.duckdb*"]
+    assert (tmp_path / ".gitignore").read_text().split() == [
+        "*.pyc",
+        ".env",
+        "warehouse_2.duckdb*",
+        "backups/",
+        "export/",
+    ]
 
 
 def test_a_relative_path_starts_where_the_command_was_run(tmp_path, monkeypatch):
@@ -92,6 +98,7 @@ def test_bad_input_is_told_without_the_password(source, tmp_path):
         as_user(source, "hush").replace("://", ":/"): "neither a URL nor a folder",
         as_user(source, "hush").replace("postgresql", "postgress"): "Did you mean postgresql",
         source.url: "no table that can be read",
+        source.url.rpartition("/")[0]: "end it with /database",
         f"sqlite:///{tmp_path}/missing.db": "no SQLite file",
         tmp_path / "empty": "no file of data",
         tmp_path / "one.csv": "Give the folder",
@@ -108,3 +115,25 @@ def test_bad_usage_exits_with_2(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
     assert "Did you mean `customers`?" in result.stderr
+
+
+def cdc(folder, *arguments):
+    return subprocess.run([*CDC, *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def test_the_project_and_the_environment_may_come_before_the_command(tmp_path):
+    assert cdc(tmp_path, "-c", "acme", "init", str(sqlite(tmp_path, SCRIPT))).returncode == 0
+    assert "Nothing is loaded" in cdc(tmp_path, "--config=acme", "status").stdout
+    assert "no acme/cdc.prod.yaml" in cdc(tmp_path, "-c", "acme", "--env", "prod", "query", "select 1").stderr
+    assert cdc(tmp_path, "-c", "acme").returncode == 2
+
+
+def test_the_list_of_commands_cuts_no_description_off(tmp_path):
+    listed = cdc(tmp_path, "--help").stdout.partition("Commands:")[2]
+    assert "how to capture each, and a star." in " ".join(listed.split())
+    assert "..." not in listed
+
+
+def test_rejects_are_not_written_as_csv_under_another_formats_name(tmp_path):
+    result = cdc(tmp_path, "rejects", "-o", "rejects.parquet")
+    assert (result.returncode, "Name a .csv or .json file" in result.stderr) == (2, True)

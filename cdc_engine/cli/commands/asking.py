@@ -18,7 +18,7 @@ from cdc_engine.cli.options import (
     open_pipeline,
     print_result,
 )
-from cdc_engine.errors import CdcError
+from cdc_engine.errors import CdcError, ConfigError
 
 commands = typer.Typer()
 
@@ -49,9 +49,13 @@ def rejects(
     env: Env = None,
     table: Annotated[str | None, typer.Option(metavar="SOURCE.TABLE", help="Only this table's, or model's.")] = None,
     format: Annotated[Format | None, typer.Option(help="Default: a table, or by the name of the output.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write, or replace, this file.")
+    ] = None,
 ) -> None:
     """List held files and rejected rows, each with its reason, its origin and its original text."""
+    if output and not format and output.suffix.lower() in (".parquet", ".xlsx", ".jsonl", ".tsv", ".gz", ".zip"):
+        raise ConfigError(f"Rejects cannot be written as a {output.suffix} file.", "Name a .csv or .json file.")
     pipeline = open_pipeline(config, env)
     found = pipeline.rejects(table)
     if not output:

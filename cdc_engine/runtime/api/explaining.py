@@ -93,7 +93,11 @@ class Explaining(Base):
             try:
                 return Moment(catalog.latest if is_now else read_batch(session, text, timezone, option))
             except ConfigError as error:
-                raise ConfigError(error.problem, error.remedy.replace("--as-of", "--valid-time")) from None
+                remedy = error.remedy.replace("--as-of", "--valid-time")
+                if "knew nothing yet" in error.problem and catalog.latest.id:
+                    first = session.value("SELECT min(batch_id) FROM _cdc.batches")
+                    remedy = f"For all since the first batch, give {option} {first}. {remedy.partition('. ')[2]}"
+                raise ConfigError(error.problem, remedy) from None
         if is_now:
             # A source's clock may be ahead of ours.
             clock = session.value("SELECT epoch_us(max(clock)) FROM _cdc.sources") or 0
