@@ -175,12 +175,12 @@ def test_a_restore_that_fails_at_its_last_step_changes_nothing(landing, pipeline
 
 
 def test_tombstones_and_batch_ids_outlast_a_restore(landing, pipeline, tmp_path):
-    write(pipeline, "insert into _cdc.forgotten values ('erp.x', 'key', 'early')")
+    write(pipeline, """insert into _cdc.forgotten values ('erp.x', 'column', '["early", ""]')""")
     path = pipeline.backup(tmp_path / "b")
     landing.load(2, csv("1,c"))
-    write(pipeline, "insert into _cdc.forgotten values ('erp.x', 'key', 'late''s')")
+    write(pipeline, """insert into _cdc.forgotten values ('erp.x', 'column', '["late''s", ""]')""")
     pipeline.restore(path)
-    assert landing.rows("select value from _cdc.forgotten order by 1") == [("early",), ("late's",)]
+    assert landing.rows("select value from _cdc.forgotten order by 1") == [('["early", ""]',), ('["late\'s", ""]',)]
     landing.run()
     assert landing.rows("select batch_id from _cdc.batches order by 1") == [(1,), (3,), (4,)]
     with pytest.raises(CdcError, match="batch"):
