@@ -34,7 +34,9 @@ def stream_query(
         if not re.match(r"Catalog Error: (Table|Schema) with name", error.problem):
             raise
         # The warehouse's own suggestions would name the engine's private tables.
-        raise QueryError(error.problem.partition(" Did you mean")[0], _what_exists(session, project)) from None
+        raise QueryError(
+            error.problem.partition(" Did you mean")[0], _what_exists(session, project, error.problem)
+        ) from None
 
 
 def refuse_broken_text(*texts: str) -> None:
@@ -42,11 +44,14 @@ def refuse_broken_text(*texts: str) -> None:
         raise QueryError("The query is not valid UTF-8 text.", "Check the encoding of the terminal or the file.")
 
 
-def _what_exists(session: Session, project: Project) -> str:
+def _what_exists(session: Session, project: Project, problem: str) -> str:
     staged, built = tables.load(session), [name for name, record in records.load(session).items() if record.built]
     names = [table.target for table in staged if table.state != "loading"] + [
         f"{project.star}.{name}" for name in built
     ]
+    for name in names:
+        if re.search(rf'Table with name "?{re.escape(name.partition(".")[2])}"? does not', problem, re.IGNORECASE):
+            return f"Did you mean `{name}`?"
     is_complete = staged and len(names) >= len(staged) + len(project.models)
     there = f"There are: {', '.join(names[:20])}{', ...' * (len(names) > 20)}. " if names else ""
     return there + ("`cdc status` lists them." if is_complete else "Not all is loaded or built yet; see `cdc status`.")

@@ -119,7 +119,7 @@ class PostgresStream:
                     return data, sizes
                 size, message = receive(1)
             if size < 0:
-                result = self._pgconn.get_result()
+                result = self._last_word()
                 if result and result.status == pq.ExecStatus.FATAL_ERROR:
                     raise errors.error_from_result(result)
                 raise psycopg.OperationalError("the server ended the replication stream")
@@ -127,6 +127,14 @@ class PostgresStream:
                 break
             self._pgconn.consume_input()
         return data, sizes
+
+    def _last_word(self) -> pq.abc.PGresult | None:
+        """libpq would wait for it without limit, and psycopg holds up every thread meanwhile."""
+        while self._pgconn.is_busy():
+            if not self._readable.poll(1000):
+                return None
+            self._pgconn.consume_input()
+        return self._pgconn.get_result()
 
     def _absorb(self, data: np.ndarray, sizes: np.ndarray) -> None:
         ends = np.cumsum(sizes)

@@ -138,3 +138,9 @@ def test_a_closed_pipe_ends_the_output_quietly(source, pipeline):
         with subprocess.Popen(command, cwd=source.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             process.stdout.close()
             assert process.stderr.read() == b""
+
+
+def test_a_name_without_its_schema_is_pointed_to(source):
+    source.sql("create table orders (id int primary key)")
+    source.project().snapshot()
+    assert "Did you mean `shop.orders`?" in source.cdc("query", "from orders").stderr

@@ -1,20 +1,18 @@
 """Taking data out, and bringing a warehouse back."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 
 from cdc_engine.config.project import Project
-from cdc_engine.copies import archived, backup, choice, restore
-from cdc_engine.copies.archived import Archived
-from cdc_engine.copies.backup import Backup, BackupWriter, Manifest
-from cdc_engine.copies.export import Export
-from cdc_engine.copies.restore import Replaced
 from cdc_engine.errors import CdcError, ConfigError, SourceError, TransientError
 from cdc_engine.runtime import access, sources
 from cdc_engine.runtime.api.asking import moments
@@ -25,6 +23,12 @@ from cdc_engine.runtime.replicator import Replicator
 from cdc_engine.sql import DIALECT, moment, quote
 from cdc_engine.staging import forgotten
 from cdc_engine.warehouse.adapter import Session, Warehouse
+
+# Each method imports what it runs, so that other commands start without it.
+if TYPE_CHECKING:
+    from cdc_engine.copies.archived import Archived
+    from cdc_engine.copies.backup import Manifest
+    from cdc_engine.copies.restore import Replaced
 
 log = structlog.get_logger()
 
@@ -47,6 +51,8 @@ class Copying(Base):
 
         `to` is a folder, or a file if it ends in .parquet or .csv.
         """
+        from cdc_engine.copies.export import Export
+
         if (names := as_names(tables)) and query is not None:
             raise ConfigError("An export takes tables or a query, not both.", "Leave one of them out.")
         with closing(Export(_local(to), format, self.project.timezone, overwrite=overwrite)) as export:
@@ -56,6 +62,8 @@ class Copying(Base):
 
     def backup(self, to: Place = "backups/", *, overwrite: bool = False) -> Path:
         """Copy the warehouse, as of one instant, to a private file. In a folder, it is named by the time."""
+        from cdc_engine.copies.backup import BackupWriter
+
         access.refuse_trino(self.project)
         path = _local(to)
         if os.path.isdir(path) or os.fspath(to).endswith("/"):  # noqa: PTH112
@@ -72,6 +80,9 @@ class Copying(Base):
 
         `approve` is told what will go before anything is changed, and may raise to prevent it.
         """
+        from cdc_engine.copies import restore
+        from cdc_engine.copies.backup import Backup
+
         access.refuse_trino(self.project)
         with closing(Backup(_local(file))) as copy:
             restore.refuse_other_engine(self.project, copy)
@@ -97,6 +108,8 @@ class Copying(Base):
             self._run(Replicator.settle_tombstones, None)
 
     def _answer_export(self, session: Session, request: Request) -> None:
+        from cdc_engine.copies import choice
+
         project, sink = self.project, request["sink"]
         as_of, known_at = request["as_of"], request["known_at"]
         with session.transaction(read_only=True):
@@ -114,10 +127,14 @@ class Copying(Base):
                 stream_query(session, project, sql, as_of, known_at, partial(sink.add, number))
 
     def _answer_backup(self, session: Session, request: Request) -> None:
+        from cdc_engine.copies import backup
+
         backup.send(session, self.project, request["sink"])
 
     def _archived_since(self, manifest: Manifest) -> tuple[dict[str, list[Archived]], list[str]]:
         """By source, and what to say of them."""
+        from cdc_engine.copies import archived
+
         files, notes = {}, []
         for source in (name for name in self.project.sources if name not in self.project.databases):
             try:
@@ -130,6 +147,8 @@ class Copying(Base):
         return files, notes
 
     def _load_again(self, project: Project, warehouse: Warehouse, files: dict[str, list[Archived]]) -> None:
+        from cdc_engine.copies import archived
+
         done, left = "The warehouse is restored, but", []
         try:
             for source, some in files.items():

@@ -1,25 +1,30 @@
 """Where numbers come from, and why they changed."""
 
+from __future__ import annotations
+
 import json
 import time
 from collections.abc import Iterable, Mapping
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from cdc_engine.errors import ConfigError
-from cdc_engine.explain.attempts import Attempts, despite_setbacks
-from cdc_engine.explain.catalog import Catalog, reading
-from cdc_engine.explain.column_lineage import Lineage, column_lineage, project_lineage
-from cdc_engine.explain.diff import Diff, diff
-from cdc_engine.explain.moments import Moment
-from cdc_engine.explain.row_lineage import RowLineage, row_lineage
 from cdc_engine.runtime.api.base import Base, as_names
 from cdc_engine.runtime.control import Request
 from cdc_engine.runtime.queries import is_batch_id, read_batch, read_time, refuse_broken_text
 from cdc_engine.staging import past
 from cdc_engine.warehouse.adapter import Session
+
+# Each method imports what it runs, so that other commands start without it.
+if TYPE_CHECKING:
+    from cdc_engine.explain.attempts import Attempts
+    from cdc_engine.explain.catalog import Catalog
+    from cdc_engine.explain.column_lineage import Lineage
+    from cdc_engine.explain.diff import Diff
+    from cdc_engine.explain.moments import Moment
+    from cdc_engine.explain.row_lineage import RowLineage
 
 When = date | int | str
 
@@ -40,12 +45,16 @@ class Explaining(Base):
         A moment is what the warehouse showed then or, with `valid_time`, what was true then as it is known now.
         `key` pairs old rows with new ones. `limit` caps `rows` and `changes`, but not the counts.
         """
+        from cdc_engine.explain.diff import Diff
+
         request = {"subject": table_or_sql, "valid_time": valid_time, "key": as_names(key), "limit": _checked(limit)}
         request |= {"start": str(start), "end": None if end is None else str(end)}
         return Diff(**_unpacked(self._explain("diff", request)))
 
     def lineage(self, name: str | None = None) -> Lineage:
         """Where a column (`model.column`), or each column of a model, comes from. Without a name, each model."""
+        from cdc_engine.explain.column_lineage import project_lineage
+
         if name is None and not self._read({"command": "status"})["warehouse_id"]:
             return project_lineage(self._graph)
         found: Lineage = self._explain("lineage", {"name": name})
@@ -53,6 +62,7 @@ class Explaining(Base):
 
     def row_lineage(self, name: str, key: object, *, limit: int | None = None) -> RowLineage:
         """The source versions behind a model's row. `key` is a value, a list of them, or a dict by column."""
+        from cdc_engine.explain.row_lineage import RowLineage
 
         def text(value: object) -> str:
             return "NULL" if value is None else str(value)
@@ -68,6 +78,9 @@ class Explaining(Base):
         return self._read(request | {"command": command, "digests": self._graph.digests})
 
     def _answer_diff(self, session: Session, request: Request) -> pa.Table:
+        from cdc_engine.explain.attempts import despite_setbacks
+        from cdc_engine.explain.diff import diff
+
         def work(catalog: Catalog, attempts: Attempts) -> Diff:
             start, end = (self._moment(catalog, request, *end) for end in (("start", "--from"), ("end", "--to")))
             if (start.known.id, start.as_of or 0) > (end.known.id, end.as_of or 0):
@@ -77,16 +90,24 @@ class Explaining(Base):
         return _packed(vars(despite_setbacks(session, self._graph, work)))
 
     def _answer_lineage(self, session: Session, request: Request) -> Lineage:
+        from cdc_engine.explain.catalog import reading
+        from cdc_engine.explain.column_lineage import column_lineage
+
         with reading(session, self._graph) as catalog:
             return column_lineage(catalog, request["name"])
 
     def _answer_row_lineage(self, session: Session, request: Request) -> pa.Table:
+        from cdc_engine.explain.attempts import despite_setbacks
+        from cdc_engine.explain.row_lineage import row_lineage
+
         def work(catalog: Catalog, attempts: Attempts) -> RowLineage:
             return row_lineage(catalog, attempts, request["name"], request["key"], request["limit"])
 
         return _packed(vars(despite_setbacks(session, self._graph, work)))
 
     def _moment(self, catalog: Catalog, request: Request, field: str, option: str) -> Moment:
+        from cdc_engine.explain.moments import Moment
+
         session, text, timezone = catalog.session, request[field], self.project.timezone
         is_now = text in (None, "now")
         if not request["valid_time"]:
