@@ -1,7 +1,8 @@
 """Users' queries, over the present or the past."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -23,20 +24,43 @@ from cdc_engine.warehouse.pieces import Take
 _DURATION: TypeAdapter[float] = TypeAdapter(Duration)
 
 
-def stream_query(
-    session: Session, project: Project, text: str, as_of: str | None, known_at: str | None, take: Take
-) -> None:
-    """A piece at a time, inside the caller's transaction, which may span several queries."""
+def prepared(session: Session, project: Project, text: str) -> exp.Query | str:
+    """Outside any transaction, which a form that is tried and does not bind could end."""
     refuse_broken_text(text)
+    if project.dialect == DIALECT and not (project.server and "//" in text):
+        return text
+
+    def bind(tried: exp.Query) -> None:
+        session.bind(render(tried))
+
+    with _naming_tables(session, project):
+        tree = truncate_integer_division(parse_select(text, project.dialect), bind)
+        return only_integer_division(tree, bind) if project.server else tree
+
+
+def stream_query(
+    session: Session, project: Project, query: exp.Query | str, as_of: str | None, known_at: str | None, take: Take
+) -> None:
+    """A piece at a time, inside the caller's transaction, which may span several. Text is in the working dialect."""
+    with _naming_tables(session, project):
+        if as_of is not None or known_at is not None:
+            time = None if as_of is None else read_time(as_of, project.timezone, "--as-of")
+            known = None if known_at is None else read_batch(session, known_at, project.timezone, "--known-at")
+            query = parse_select(query, DIALECT) if isinstance(query, str) else query
+            _travel(session, project, query, time, known)
+        session.stream(query if isinstance(query, str) else render(query), take)
+
+
+@contextmanager
+def _naming_tables(session: Session, project: Project) -> Iterator[None]:
     try:
-        session.stream(_rendered(session, project, text, as_of, known_at), take)
+        yield
     except QueryError as error:
         if not re.match(r"Catalog Error: (Table|Schema) with name", error.problem):
             raise
         # The warehouse's own suggestions would name the engine's private tables.
-        raise QueryError(
-            error.problem.partition(" Did you mean")[0], _what_exists(session, project, error.problem)
-        ) from None
+        problem = error.problem.partition(" Did you mean")[0]
+        raise QueryError(problem, _what_exists(session, project, problem)) from None
 
 
 def refuse_broken_text(*texts: str) -> None:
@@ -55,22 +79,6 @@ def _what_exists(session: Session, project: Project, problem: str) -> str:
     is_complete = staged and len(names) >= len(staged) + len(project.models)
     there = f"There are: {', '.join(names[:20])}{', ...' * (len(names) > 20)}. " if names else ""
     return there + ("`cdc status` lists them." if is_complete else "Not all is loaded or built yet; see `cdc status`.")
-
-
-def _rendered(session: Session, project: Project, text: str, as_of: str | None, known_at: str | None) -> str:
-    if project.dialect == DIALECT and as_of is None and known_at is None and not (project.server and "//" in text):
-        return text
-
-    def bind(tried: exp.Query) -> None:
-        session.bind(render(tried))
-
-    tree = truncate_integer_division(parse_select(text, project.dialect), bind)
-    tree = only_integer_division(tree, bind) if project.server else tree
-    if as_of is not None or known_at is not None:
-        time = None if as_of is None else read_time(as_of, project.timezone, "--as-of")
-        known = None if known_at is None else read_batch(session, known_at, project.timezone, "--known-at")
-        _travel(session, project, tree, time, known)
-    return render(tree)
 
 
 def _travel(session: Session, project: Project, tree: exp.Query, as_of: int | None, known: Batch | None) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from cdc_engine.runtime.api.base import Base
 from cdc_engine.runtime.control import Request
-from cdc_engine.runtime.queries import stream_query
+from cdc_engine.runtime.queries import prepared, stream_query
 from cdc_engine.runtime.rejects import list_rejects
 from cdc_engine.warehouse.adapter import Session
 from cdc_engine.warehouse.pieces import Gathered, joined
@@ -26,9 +26,10 @@ class Asking(Base):
 
     def _answer_query(self, session: Session, request: Request) -> None:
         (sink := request["sink"]).begin(None)
+        query = prepared(session, self.project, request["sql"])
         with session.transaction(read_only=True):
             take = partial(sink.add, 0)
-            stream_query(session, self.project, request["sql"], request["as_of"], request["known_at"], take)
+            stream_query(session, self.project, query, request["as_of"], request["known_at"], take)
 
     def _answer_rejects(self, session: Session, request: Request) -> pa.Table:
         return list_rejects(session, self.project, request["table"])

@@ -18,9 +18,9 @@ from cdc_engine.runtime import access, sources
 from cdc_engine.runtime.api.asking import moments
 from cdc_engine.runtime.api.base import Base, as_names
 from cdc_engine.runtime.control import Request
-from cdc_engine.runtime.queries import read_batch, read_time, stream_query
+from cdc_engine.runtime.queries import prepared, read_batch, read_time, stream_query
 from cdc_engine.runtime.replicator import Replicator
-from cdc_engine.sql import DIALECT, moment, quote
+from cdc_engine.sql import moment, quote
 from cdc_engine.staging import forgotten
 from cdc_engine.warehouse.adapter import Session, Warehouse
 
@@ -112,16 +112,15 @@ class Copying(Base):
 
         project, sink = self.project, request["sink"]
         as_of, known_at = request["as_of"], request["known_at"]
+        names: list[tuple[str, str]] = []
+        queries = {} if request["sql"] is None else {"query": prepared(session, project, request["sql"])}
         with session.transaction(read_only=True):
             # Each is read once, or `2h` would be another instant for each table.
             as_of = as_of and moment(read_time(as_of, project.timezone, "--as-of")).isoformat()
             known_at = known_at and str(read_batch(session, known_at, project.timezone, "--known-at").id)
-            if request["sql"] is None:
+            if not queries:
                 names = choice.chosen(session, project, request["tables"])
                 queries = {".".join(name): f"SELECT * FROM {quote(*name)}" for name in names}
-                project = project.model_copy(update={"dialect": DIALECT})
-            else:
-                names, queries = [], {"query": request["sql"]}
             sink.begin({"names": list(queries), "outdated": choice.outdated(session, project, names)})
             for number, sql in enumerate(queries.values()):
                 stream_query(session, project, sql, as_of, known_at, partial(sink.add, number))

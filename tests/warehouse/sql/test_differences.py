@@ -8,7 +8,7 @@ import pytest
 
 from cdc_engine.config.project import Project
 from cdc_engine.errors import QueryError
-from cdc_engine.runtime.queries import stream_query
+from cdc_engine.runtime.queries import prepared, stream_query
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
 from cdc_engine.warehouse.pieces import joined
 from cdc_engine.warehouse.postgres import PostgresWarehouse
@@ -53,9 +53,9 @@ def answer(session, dialect, sql):
         {"name": "p", "dialect": dialect, "sources": {"s": {"url": "x://", "tables": "*"}}}
     )
     try:
-        pieces = []
+        pieces, query = [], prepared(session, project, sql)
         with session.transaction(read_only=True):
-            stream_query(session, project, sql, None, None, pieces.append)
+            stream_query(session, project, query, None, None, pieces.append)
         table = joined(pieces)
     except QueryError as error:
         return f"refused: {error.problem}"
