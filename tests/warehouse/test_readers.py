@@ -82,16 +82,16 @@ def test_a_change_of_columns_waits_for_a_long_report_and_others_do_not(shop, tea
 @pytest.mark.parametrize("name", ["shop.t", "star.m"])
 @pytest.mark.parametrize("change", ["alter n type bigint", "rename n to k"])
 def test_a_query_that_a_change_of_columns_overtakes_still_has_the_rows(shop, team, monkeypatch, name, change):
-    pipeline, read = team.project(shop, models={"m": table("select * from shop.t")}), results.read
+    pipeline, read = team.project(shop, models={"m": table("select * from shop.t")}), results.stream
     pipeline.snapshot()
     shop.sql(f"alter table t {change}")
 
     def overtaken(*arguments):
-        monkeypatch.setattr(results, "read", read)
+        monkeypatch.setattr(results, "stream", read)
         pipeline.run(once=True)
         return read(*arguments)
 
-    monkeypatch.setattr(results, "read", overtaken)
+    monkeypatch.setattr(results, "stream", overtaken)
     assert rows(pipeline, f"from {name} order by id") == [(1, "a", 10), (2, "b", 20)]
 
 
