@@ -13,7 +13,7 @@ _DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) ?(ms|s|m|h|d)")
 PERIOD = re.compile(r"([1-9]\d{0,2}) ?(mo|m|h|d|w)")
 
 
-def _seconds(value: Any) -> float:
+def in_seconds(value: Any) -> float:
     match = _DURATION.fullmatch(str(value))
     if not match or not float(match[1]):
         raise ValueError("expected a duration above zero with a unit, such as 200ms, 30s, 5m, 2h or 1d")
@@ -23,7 +23,7 @@ def _seconds(value: Any) -> float:
 def next_due(schedule: str, last: datetime, timezone: str) -> datetime:
     """When something that last ran at `last` runs again."""
     if _DURATION.fullmatch(schedule):
-        return last + timedelta(seconds=_seconds(schedule))
+        return last + timedelta(seconds=in_seconds(schedule))
     return next(CronSim(schedule, last.astimezone(ZoneInfo(timezone))))
 
 
@@ -61,7 +61,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-Duration = Annotated[float, BeforeValidator(_seconds)]
+Duration = Annotated[float, BeforeValidator(in_seconds)]
 Share = Annotated[float, BeforeValidator(_share)]
 Schedule = Annotated[str, AfterValidator(_schedule)]
 Identifier = Annotated[str, AfterValidator(_identifier)]

@@ -30,11 +30,12 @@ class Pruning(TypedDict):
 
 def plan(session: Session, project: Project, graph: Graph, cutoff: int) -> Pruning:
     need_all_models(session, project)
+    published = _published(session)
     counts = {
         table.target: int(session.value(f"SELECT count(*) FROM {table.ended} WHERE {horizon.outdated(cutoff)}"))
-        for table in _published(session)
+        for table in published
     }
-    histories = {folded(f"{t.source}_history.{t.name}") for t in _published(session) if counts[t.target]}
+    histories = {folded(f"{t.source}_history.{t.name}") for t in published if counts[t.target]}
     readers = {
         name
         for name, definition in graph.definitions.items()

@@ -6,11 +6,10 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from pydantic import TypeAdapter, ValidationError
 from sqlglot import exp
 
 from cdc_engine.config.project import Project
-from cdc_engine.config.values import Duration
+from cdc_engine.config.values import in_seconds
 from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.sql import DIALECT, micros
 from cdc_engine.staging import past, tables
@@ -20,8 +19,6 @@ from cdc_engine.transform.compiler.division import only_integer_division, trunca
 from cdc_engine.transform.compiler.parse import named_tables, parse_select, render, replace_table
 from cdc_engine.warehouse.adapter import Session
 from cdc_engine.warehouse.pieces import Take
-
-_DURATION: TypeAdapter[float] = TypeAdapter(Duration)
 
 
 def prepared(session: Session, project: Project, text: str) -> exp.Query | str:
@@ -115,8 +112,8 @@ def read_batch(session: Session, text: str, timezone: str, option: str) -> Batch
 def read_time(text: str, timezone: str, option: str) -> int:
     """A duration stands for that long ago."""
     try:
-        with suppress(ValidationError):
-            return micros(datetime.now(UTC) - timedelta(seconds=_DURATION.validate_python(text)))
+        with suppress(ValueError):
+            return micros(datetime.now(UTC) - timedelta(seconds=in_seconds(text)))
         time = datetime.fromisoformat(text.strip())
         time = time if time.tzinfo else time.replace(tzinfo=ZoneInfo(timezone))
         return micros(time.astimezone(ZoneInfo("UTC")))
