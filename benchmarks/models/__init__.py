@@ -1,0 +1,1 @@
+"""What it costs to keep models current, and how fresh they are."""

@@ -1,0 +1,3 @@
+sources:
+  - name: main
+    tables: [{name: customers}]

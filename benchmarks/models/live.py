@@ -1,0 +1,135 @@
+"""A running `cdc run`, and a reader that notes when each commit of the source can be seen in the models.
+
+The ledger's times are taken before the commit, so they are not used. Each time that the replicator logs a round, the
+reader asks which batch the models have absorbed, and notes when the answer came. History has every transaction's
+commit time and batch. Polling would be simpler, but takes the processor from what it measures.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.harness import Bench, Failed
+from benchmarks.results import Figure
+from cdc_engine import Pipeline
+
+PATIENCE = 300.0
+
+
+class Live:
+    def __init__(self, bench: Bench, process: "subprocess.Popen[str]") -> None:
+        self._bench, self._process = bench, process
+        self._pipeline = Pipeline.from_file(bench.folder)
+        self._is_replicating = False
+        self._sightings = [(0, 0.0)]
+        """A batch that the models had absorbed, and when that was seen. Both only grow."""
+        self._looking = threading.Lock()
+        self._log = deque[str](maxlen=10)
+        self._reader = threading.Thread(target=self._read_log)
+
+    @property
+    def cpu_seconds(self) -> float:
+        used = psutil.Process(self._process.pid).cpu_times()
+        return float(used.user + used.system)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        (process := psutil.Process(self._process.pid)).suspend()
+        try:
+            yield
+        finally:
+            process.resume()
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return [tuple(row.values()) for row in self._pipeline.query(query).to_pylist()]
+
+    def settle(self) -> float:
+        """Wait until the models have all that the source has committed. Returns when that was first seen."""
+        with self._bench.server.connect() as connection:
+            ((end,),) = connection.execute("select pg_current_wal_lsn()::text").fetchall()
+            staged = "select from pg_replication_slots where confirmed_flush_lsn >= %s::pg_lsn"
+            self._wait(lambda: bool(connection.execute(staged, [end]).rowcount), 0.05)
+        ((batch,),) = self.rows("select max(batch_id) from _cdc.batches")
+        # A round that changes no model is not logged.
+        self._wait(lambda: self._look() >= batch, 0.25)
+        return next(seen for absorbed, seen in self._sightings if absorbed >= batch)
+
+    def delays(self, tables: Sequence[str], write: Callable[[], object]) -> list[float]:
+        """Seconds from commit to visible, for each transaction of `write` that inserts or updates in the tables."""
+        since = f"timestamptz '{datetime.now(UTC)}'"
+        write()
+        self.settle()
+        versions = " union all ".join(
+            f"select _valid_from, _batch_id from shop_history.{table} where _valid_from >= {since}" for table in tables
+        )
+        commits = self.rows(f"select epoch_us(_valid_from) as a, min(_batch_id) as b from ({versions}) v group by 1")
+        if not commits:
+            raise Failed("No change reached the warehouse, so there is no figure.")
+        return [
+            self._sightings[bisect_left(self._sightings, (batch, 0.0))][1] - micros / 1e6 for micros, batch in commits
+        ]
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        self._reader.start()
+        try:
+            self._wait(lambda: self._is_replicating, 0.05)
+            yield
+        finally:
+            self._process.terminate()
+            self._reader.join()
+        if self._process.wait():
+            raise self._failure("failed")
+
+    def _read_log(self) -> None:
+        for line in self._process.stderr or ():
+            self._log.append(line)
+            event: dict[str, Any] = json.loads(line) if line.startswith("{") else {"event": None}
+            self._is_replicating |= event["event"] == "replicating"
+            if event["event"] == "models updated" and event["batch"] > self._sightings[-1][0]:
+                self._look()
+
+    def _look(self) -> int:
+        with self._looking:
+            ((batch,),) = self.rows("select min(batch_id) from _cdc.models")
+            self._sightings.append((batch, time.time()))
+        return int(batch)
+
+    def _wait(self, is_done: Callable[[], bool], pause: float) -> None:
+        deadline = time.monotonic() + PATIENCE
+        # The reader ends with the process. If it ended alone, every delay would seem longer than it is.
+        while self._reader.is_alive() and time.monotonic() < deadline:
+            if is_done():
+                return
+            time.sleep(pause)
+        raise self._failure("stalled" if self._reader.is_alive() else "ended, or could not be read")
+
+    def _failure(self, how: str) -> Failed:
+        return Failed(f"cdc {how}:\n{''.join(self._log)}")
+
+
+@contextmanager
+def replicating(bench: Bench) -> Iterator[Live]:
+    command: list[str | Path] = [Path(sys.executable).with_name("cdc"), "run", "--verbose"]
+    with subprocess.Popen(command, cwd=bench.folder, stderr=subprocess.PIPE, text=True) as process:
+        live = Live(bench, process)
+        with live.following():
+            yield live
+
+
+def percentiles(delays: Sequence[Sequence[float]], at: Mapping[str, float | str]) -> Iterator[Figure]:
+    """`delays` has those of each run."""
+    for rank in (50, 99):
+        yield Figure("cdc", f"latency p{rank}", "s", [float(np.percentile(run, rank)) for run in delays], at)
