@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
 import yaml
 
@@ -16,9 +17,16 @@ from benchmarks.results import Figure, Findings
 
 # A batch closes on its size in a backlog, and on its wait under a steady load, so the two grow together.
 BATCHES = {1: "1ms", 10: "5ms", 100: "20ms", 1000: "50ms", 10_000: "100ms", 250_000: "200ms"}
-RATE, SECONDS = 50, 2.5
+RATE, SECONDS = 20, 2.5
 """The steady load is low, so that batches of one row have a chance."""
-BACKLOG_BATCHES = 30
+BACKLOG = 15
+"""Times `max_rows`, up to the whole table."""
+
+
+class Drain(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    batches: int
 
 
 def freshness(bench: Bench, scale: float, repeats: int) -> Findings:
@@ -26,15 +34,16 @@ def freshness(bench: Bench, scale: float, repeats: int) -> Findings:
     shop.load(bench, lines)
     for rows, wait in BATCHES.items():
         _configure(bench, {"max_rows": rows, "max_wait": wait})
-        backlog = min(BACKLOG_BATCHES * rows, lines)
+        backlog = min(BACKLOG * rows, lines)
         with replicating(bench) as live:
             _delays(bench, live, lines, 0.1)  # Warms the replicator up.
             delays = [_delays(bench, live, lines, SECONDS * math.sqrt(scale)) for _ in range(repeats)]
             drains = [_drain(bench, live, backlog) for _ in range(repeats)]
         shop.checker(bench)()
         at: dict[str, float | str] = {"max_rows": rows, "max_wait": wait}
-        yield Figure("cdc", "throughput", "changes/s", [backlog / seconds for seconds, _ in drains], at)
-        yield Figure("cdc", "CPU per change", "µs", [cpu * 1e6 / backlog for _, cpu in drains], at)
+        yield Figure("cdc", "throughput", "changes/s", [backlog / each.seconds for each in drains], at)
+        yield Figure("cdc", "CPU per change", "µs", [each.cpu_seconds * 1e6 / backlog for each in drains], at)
+        yield Figure("cdc", "batch size", "changes", [backlog / each.batches for each in drains], at)
         yield from percentiles(delays, at)
 
 
@@ -53,8 +62,9 @@ def _delays(bench: Bench, live: Live, lines: int, seconds: float) -> list[float]
         return live.delays(["lines"], partial(steadily, commit, RATE, seconds))
 
 
-def _drain(bench: Bench, live: Live, changes: int) -> tuple[float, float]:
-    """The seconds, by the clock and of the processor, until a backlog of one-row transactions is visible."""
+def _drain(bench: Bench, live: Live, changes: int) -> Drain:
+    """What it takes to make a backlog of one-row transactions visible."""
+    before = live.last_batch
     # Starting a process would take longer than the backlog does, so one that is running is held still instead.
     with live.paused():
         bench.sql(f"""
@@ -68,4 +78,4 @@ def _drain(bench: Bench, live: Live, changes: int) -> tuple[float, float]:
         """)
         cpu, started = live.cpu_seconds, time.time()
     seen = live.settle()
-    return seen - started, live.cpu_seconds - cpu
+    return Drain(seen - started, live.cpu_seconds - cpu, live.last_batch - before)

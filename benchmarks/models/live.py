@@ -44,6 +44,10 @@ class Live:
         used = psutil.Process(self._process.pid).cpu_times()
         return float(used.user + used.system)
 
+    @property
+    def last_batch(self) -> int:
+        return int(self.rows("select max(batch_id) from _cdc.batches")[0][0])
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         (process := psutil.Process(self._process.pid)).suspend()
@@ -61,7 +65,7 @@ class Live:
             ((end,),) = connection.execute("select pg_current_wal_lsn()::text").fetchall()
             staged = "select from pg_replication_slots where confirmed_flush_lsn >= %s::pg_lsn"
             self._wait(lambda: bool(connection.execute(staged, [end]).rowcount), 0.05)
-        ((batch,),) = self.rows("select max(batch_id) from _cdc.batches")
+        batch = self.last_batch
         # A round that changes no model is not logged.
         self._wait(lambda: self._look() >= batch, 0.25)
         return next(seen for absorbed, seen in self._sightings if absorbed >= batch)

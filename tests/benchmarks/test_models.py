@@ -65,9 +65,8 @@ def test_freshness_runs_each_batch_size(bench, monkeypatch):
 
     for measure in ("throughput", "CPU per change", "latency p50", "latency p99"):
         assert [figure.at["max_rows"] for figure in outcome.select(measure)] == [1, 250_000]
-    # Batches of one row came of the first setting, and of its backlog at the least.
-    single = "select count(*) >= 30 as a from _cdc.batches where target = 'shop.lines' and rows_read = 1"
-    bench.check("select true", single)
+    smallest, largest = (figure.median for figure in outcome.select("batch size"))
+    assert smallest == 1 < largest
     plot_freshness(outcome)["freshness"].savefig(io.BytesIO())
 
 
