@@ -21,10 +21,10 @@ from cdc_mysql.packets import Packets
 CONNECT_TIMEOUT, READ_TIMEOUT, LOCK_TIMEOUT = 10, 120, 30
 _YEAR = 31_536_000
 
-# Whatever shapes a value's text or a table's definition is pinned, and so is whatever could end a slow read.
+# Whatever shapes a value's text or a table's definition is pinned, and so is whatever could refuse or end a statement.
 _SESSION = f"""
     SET time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, sql_big_selects = 1, completion_type = 0,
-        sql_select_limit = 18446744073709551615, max_join_size = 18446744073709551615,
+        sql_select_limit = 18446744073709551615, max_join_size = 18446744073709551615, sql_safe_updates = 0,
         lock_wait_timeout = {{}}, wait_timeout = {_YEAR}, net_write_timeout = {_YEAR}, {{}};
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ
 """

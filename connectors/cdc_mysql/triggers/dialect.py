@@ -119,7 +119,7 @@ class MySQLDialect:
     def _transaction(self) -> str:
         """What a trigger can tell transactions apart by."""
         if not self._server.is_mariadb:
-            return ON_MYSQL if self._server.version >= (8, 0, 16) else "NULL"
+            return ON_MYSQL
         # A filter may keep the log table out of the binary log. A commit then leaves the last GTID as it was.
         before = self._connection.value("SELECT @@last_gtid")
         with self.log.transaction():

@@ -24,7 +24,8 @@ ON_MARIADB = "IF(@@log_bin AND @@sql_log_bin, @@last_gtid, NULL)"
 
 # Anything else, such as a deadlock, has undone the transaction or may have, and must reach the application.
 _GONE = (*MISSING, ER.BAD_FIELD_ERROR, ER.SP_DOES_NOT_EXIST)
-_HARMLESS = ", ".join(map(str, (*_GONE, *DENIED, ER.PROCACCESS_DENIED_ERROR)))
+_NO_PERFORMANCE_SCHEMA = 1683
+_HARMLESS = ", ".join(map(str, (*_GONE, *DENIED, ER.PROCACCESS_DENIED_ERROR, _NO_PERFORMANCE_SCHEMA)))
 
 
 class Objects:
