@@ -60,8 +60,7 @@ class Survey:
     @cached_property
     def _logs_cascades(self) -> bool:
         """From MySQL 9.6, unless it is told to leave foreign keys to InnoDB."""
-        found = self._log.connection.rows("SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'")
-        return any(value == "OFF" for _, value in found)
+        return "OFF" in self._log.variables("innodb_native_foreign_keys").values()
 
     def _explained(self, missing: Finding, pattern: str) -> Finding:
         """The server hides a table from a user with no right on it."""
@@ -151,6 +150,8 @@ class Survey:
             "is_transactional": definition.engine in _TRANSACTIONAL,
             "links": [link.to_json() for link in links],
         }
+        if is_logged and key and definition.unique_index:
+            details["key_index"] = definition.unique_index.lower()
         children = {link.child for link in links}
         return TableSchema(
             name,

@@ -25,7 +25,9 @@ _FOREIGN_KEY = re.compile(
     rf"(?: ON DELETE {_RULE})?(?: ON UPDATE {_RULE})?",
     re.MULTILINE,
 )
-_LEADING = re.compile(rf"^  (?:PRIMARY KEY|UNIQUE KEY {_NAME}) \(({_NAME})([(, )])", re.MULTILINE)
+_FIRST_KEY = re.compile(
+    rf"^  (?:PRIMARY KEY|UNIQUE KEY (?P<index>{_NAME})) \((?P<column>{_NAME})(?P<prefix>\()?", re.MULTILINE
+)
 _TABLES = f"""
     SELECT table_schema, table_name, table_type FROM information_schema.tables
     WHERE table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys') AND table_type <> 'SEQUENCE'
@@ -59,6 +61,8 @@ class Definition(NamedTuple):
     leading: str | None
     """The first column of the key, unless only a prefix of it is indexed."""
     links: list[Link]
+    unique_index: str | None = None
+    """The first, if there is no primary key."""
 
 
 class Definitions:
@@ -91,10 +95,11 @@ class Definitions:
         return Definition([each._replace(is_key=False) for each in self._attributes(name)], "", None, [])
 
     def _parse(self, name: Name, text: str) -> Definition:
-        engine, leading = re.search(r"^\).*? ENGINE=(\w+)", text, re.MULTILINE), _LEADING.search(text)
-        first = _unquoted(leading[1])[0] if leading and leading[2] != "(" else None
+        engine, key = re.search(r"^\).*? ENGINE=(\w+)", text, re.MULTILINE), _FIRST_KEY.search(text)
+        leading = _unquoted(key["column"])[0] if key and not key["prefix"] else None
+        index = _unquoted(key["index"])[0] if key and key["index"] else None
         links = [link for link in foreign_keys(self._log, name, text) if link.on_delete or link.on_update]
-        return Definition(self._attributes(name), engine[1] if engine else "", first, links)
+        return Definition(self._attributes(name), engine[1] if engine else "", leading, links, index)
 
     def _attributes(self, name: Name) -> list[Attribute]:
         return [

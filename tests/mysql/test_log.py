@@ -184,6 +184,27 @@ def test_statements_that_change_no_row_of_ours_have_nothing_read_again(source):
     assert not read_again(pipeline)
 
 
+def test_making_sure_that_a_table_exists_has_nothing_read_again(source):
+    """Applications do so at every start, and it is logged although it does nothing."""
+    pipeline = loaded(source)
+    source.sql("create table if not exists t (id int primary key, v text)")
+    catch_up(source, pipeline)
+    assert not read_again(pipeline)
+
+
+@only_mariadb
+def test_the_housekeeping_of_amazon_rds_has_nothing_read_again(source):
+    pipeline, table = loaded(source), f"mysql.rds_{source.name}"
+    source.sql(f"""
+        create table {table} (name text); set binlog_format = statement; insert into {table}(name) values ('a');
+        set statement max_statement_time = 60 for delete from {table} where name = 'a'; delete from {table}
+    """)
+    catch_up(source, pipeline)
+    assert not read_again(pipeline)
+    source.sql(f"insert into {table} values ('a'); delete from {table}, t using {table}, t; drop table {table}")
+    catch_up(source, pipeline)
+
+
 def test_truncating_a_temporary_table_of_the_same_name_ends_nothing(source):
     pipeline = loaded(source)
     source.sql("set binlog_format = statement; create temporary table t (id int); truncate t; drop temporary table t")
@@ -292,6 +313,38 @@ class TestDDL:
         source.sql(statements.format(source.name))
         catch_up(source, pipeline)
         assert versions(pipeline)[0] == (1, "one", False)
+
+    @pytest.mark.parametrize("drop", ["drop index u on t", "alter table t drop key U"])
+    def test_a_unique_key_that_is_gone_for_a_while_loses_no_row(self, source, drop):
+        source.sql("create table t (id int not null, v text, unique key u (id)); insert into t values (1, 'a')")
+        pipeline = source.project()
+        pipeline.snapshot()
+        source.sql(f"{drop}; insert into t values (1, 'b'); delete from t where v = 'b'")
+        source.sql("create unique index u on t (id)")
+        catch_up(source, pipeline)
+
+    def test_a_table_may_be_named_like_a_keyword(self, source):
+        for table in ("local", "nowait"):
+            source.sql(f"create table {table} (id int primary key); insert into {table} values (1)")
+        pipeline = source.project()
+        pipeline.snapshot()
+        source.sql("truncate local; truncate table nowait")
+        pipeline.run(once=True)
+        assert not rows(pipeline, "from shop.local union all from shop.nowait")
+        assert not read_again(pipeline)
+
+    @only_mariadb
+    def test_a_statement_that_is_not_understood_ends_equal(self, source):
+        pipeline = loaded(source)
+        source.sql("truncate table .t")
+        catch_up(source, pipeline)
+
+    @only_mariadb
+    def test_a_column_keeps_its_past_through_a_rename_with_a_timeout(self, source):
+        pipeline = loaded(source)
+        source.sql("alter table t wait 5 rename column v to w")
+        catch_up(source, pipeline)
+        assert versions(pipeline, "id, w") == FIRST
 
     def test_a_name_is_understood_in_the_character_set_of_its_client(self, source):
         source.sql("create table `é` (id int primary key); insert into `é` values (1)")

@@ -79,6 +79,8 @@ class Decoder:
         sources = self._sources[name]
         if effect.databases is None or name in effect.altered or sources & effect.written:
             return True
+        if (name, self._tables[name].details.get("key_index", "primary")) in effect.dropped_indexes:
+            return True
         # A renaming has two names, and what cascades from an ancestor under its other name would not be seen.
         if len(effect.altered) > 1 and not effect.renamed and sources & effect.altered:
             return True
@@ -88,4 +90,4 @@ class Decoder:
 def _words(effect: Effect) -> str:
     if effect.databases is None or effect.databases:
         return "a write that is not logged as rows; see that no connection sets binlog_format"
-    return "DDL" if effect.altered else f"a logged rollback, or {_UNREADABLE}"
+    return "DDL" if effect.altered or effect.dropped_indexes else f"a logged rollback, or {_UNREADABLE}"

@@ -25,10 +25,10 @@ _TOKENS = {is_on: re.compile(_TOKEN.format(escape=r"\\.|" * is_on), re.VERBOSE |
 _HARMLESS = {"SAVEPOINT", "RELEASE", "GRANT", "REVOKE", "FLUSH", "OPTIMIZE", "INSTALL", "UNINSTALL", "SET", "XA"}
 _DDL = {"CREATE", "ALTER", "DROP", "RENAME", "REPAIR", "TRUNCATE"}
 _MODIFIERS = {"OR", "REPLACE", "IGNORE", "ONLINE", "LOCAL", "NO_WRITE_TO_BINLOG"}
-_OPTIONAL = {"IF", "NOT", "EXISTS", "COLUMN", "NOWAIT"}
+_OPTIONAL = {"IF", "NOT", "EXISTS", "COLUMN"}
 _NOT_COLUMNS = {"INDEX", "KEY", "PRIMARY", "FOREIGN", "CHECK", "CONSTRAINT", "PARTITION", "SYSTEM", "PERIOD"}
 _LEAVES_ROWS = re.compile(
-    r"(ADD (UNIQUE|FULLTEXT|SPATIAL|INDEX|KEY)|(DROP|ALTER|RENAME) (INDEX|KEY)(?! `?PRIMARY)|(EN|DIS)ABLE KEYS) .*"
+    r"(ADD (UNIQUE|FULLTEXT|SPATIAL|INDEX|KEY)|(DROP|ALTER|RENAME) (INDEX|KEY)|(EN|DIS)ABLE KEYS) .*"
     r"|ADD (PARTITION|CONSTRAINT \S+ UNIQUE) .*"
     r"|(ALGORITHM|LOCK|COMMENT|AUTO_INCREMENT|FORCE) (\S+ )?"
 )
@@ -43,6 +43,8 @@ class Effect(NamedTuple):
     """Any table in these may have been written. None stands for every database."""
     truncated: Name | None = None
     renamed: tuple[Name, Mapping[str, str | None]] | None = None
+    dropped_indexes: frozenset[tuple[Name, str]] = frozenset()
+    """In lower case. Without the index of its key, a table can hold two rows that staging takes for one."""
 
 
 ANYTHING = Effect(databases=None)
@@ -76,7 +78,18 @@ class Statements:
         text = self._charsets.text(self._charsets.by_collation.get(collation, "").replace("binary", "") or "utf8", raw)
         has_escapes = not int.from_bytes(status.get(_SQL_MODE, b""), "little") & _NO_BACKSLASH_ESCAPES
         tokens = _tokens(text or raw.decode(errors="replace"), has_escapes)
+        try:
+            effect = self._effect(tokens, database, status.get(_DATABASES))
+        except (IndexError, ValueError):
+            # The server ran it, so it is a syntax that we do not know.
+            return ANYTHING
+        # It may have done only a part, or have meant a temporary table of the same name.
+        if effect and (error or query.field(FLAGS, "<u2")[0] & USES_TEMPORARY_TABLE):
+            altered = effect.altered | {effect.truncated or Name("", "")}
+            return effect._replace(altered=altered, truncated=None, renamed=None)
+        return effect
 
+    def _effect(self, tokens: Iterator[_Token], database: str, databases: bytes | None) -> Effect | None:
         verb = next(tokens, _Token("", "")).keyword
         if verb == "SET" and next(tokens, _Token("", "")).keyword == "STATEMENT":
             next((token for token in tokens if token.keyword == "FOR"), None)
@@ -85,12 +98,10 @@ class Statements:
             return None
         rest = list(tokens if verb in _DDL else islice(tokens, 8))
         if verb not in _DDL or (verb == "CREATE" and _fills_table(rest)):
-            return self._write(verb, rest, database, status.get(_DATABASES))
-        effect = self._definition(verb, rest, database)
-        # It may have done only a part, or have meant a temporary table of the same name.
-        if effect and (error or query.field(FLAGS, "<u2")[0] & USES_TEMPORARY_TABLE):
-            return Effect(effect.altered | {effect.truncated or Name("", "")}, effect.written, effect.databases)
-        return effect
+            return self._write(verb, rest, database, databases)
+        if verb == "TRUNCATE":
+            return Effect(truncated=self._name(_without(rest, {"TABLE"}), database))
+        return self._definition(verb, rest, database)
 
     def _write(self, verb: str, tokens: list[_Token], database: str, databases: bytes | None) -> Effect | None:
         """Triggers, views and functions can lead it to any table. MySQL says at least in which databases."""
@@ -98,34 +109,35 @@ class Statements:
             return None
         if databases:
             return Effect(databases=frozenset(map(self._fold, databases.decode().split("\0"))))
-        # Such as the heartbeat of Amazon RDS. The server's own tables have no triggers.
-        if verb in ("INSERT", "REPLACE") and self._name(_without(tokens, {"INTO"}), database).database == "mysql":
-            return None
-        return ANYTHING
+        # Such as the housekeeping of Amazon RDS. The server's own tables have no triggers.
+        target = _without(tokens, {"INTO", "FROM"})
+        has_one_table = verb in ("INSERT", "REPLACE") or (verb == "DELETE" and _ends_or_filters(_after_name(target)))
+        return None if has_one_table and self._name(target, database).database == "mysql" else ANYTHING
 
     def _definition(self, verb: str, tokens: list[_Token], database: str) -> Effect | None:
-        keywords = {token.keyword for token in tokens}
-        is_replacing = tokens[0].keyword == "OR"
         kind, *rest = _without(tokens, _MODIFIERS)
-        rest = _without(rest, _OPTIONAL)
-        if verb == "TRUNCATE":
-            return Effect(truncated=self._name(rest if kind.keyword == "TABLE" else tokens, database))
-        if kind.keyword in ("DATABASE", "SCHEMA") and (verb == "DROP" or is_replacing):
-            return Effect(databases=frozenset([self._fold(rest[0].text)]))
-        if kind.keyword not in ("TABLE", "TABLES") and (kind.keyword, verb) != ("INDEX", "DROP"):
+        # If the table did not exist, then the statement that took it away has already had its effect.
+        if verb == "CREATE" and rest[0].keyword == "IF":
             return None
-        if kind.keyword == "INDEX" and rest[0].text.upper() != "PRIMARY":
+        rest = _without(rest, _OPTIONAL)
+        if kind.keyword in ("DATABASE", "SCHEMA") and (verb == "DROP" or tokens[0].keyword == "OR"):
+            return Effect(databases=frozenset([self._fold(rest[0].text)]))
+        if kind.keyword == "INDEX" and (verb == "DROP" or tokens[0].keyword == "OR"):
+            on = [token.keyword for token in rest].index("ON")
+            return _dropping(self._name(rest[on + 1 :], database), rest[:1])
+        if kind.keyword not in ("TABLE", "TABLES"):
             return None
         if verb not in ("CREATE", "ALTER"):
             return Effect(frozenset(self._name(rest[at:], database) for at in _name_starts(rest)))
 
         table, renamed = self._name(rest, database), None
-        names = {table}
+        names, keywords = {table}, {token.keyword for token in tokens}
         if verb == "ALTER":
-            clauses = _clauses(_without(rest[3 if _is_qualified(rest) else 1 :], _OPTIONAL))
+            clauses = _clauses(_after_timeout(_after_name(rest)))
             spelt = ("".join(f"{token.keyword} " for token in clause) for clause in clauses)
             if "IGNORE" not in keywords and all(map(_LEAVES_ROWS.fullmatch, spelt)):
-                return None
+                dropping = (clause for clause in clauses if clause[0].keyword in ("DROP", "RENAME"))
+                return _dropping(table, [_without(clause[2:], _OPTIONAL)[0] for clause in dropping])
             others = (at + 1 for at, token in enumerate(rest[:-1]) if token.keyword in ("RENAME", "TO", "AS", "TABLE"))
             names |= {self._name(rest[at : at + 3], database) for at in others}
             renamed = (table, columns) if (columns := dict(_renamed_columns(clauses))) else None
@@ -133,8 +145,14 @@ class Statements:
         return Effect(frozenset(names), frozenset([table] * has_foreign_keys), renamed=renamed)
 
     def _name(self, tokens: list[_Token], database: str) -> Name:
+        if tokens[0].keyword == ".":
+            raise ValueError("a name that begins with a dot")
         names = (tokens[0].text, tokens[2].text) if _is_qualified(tokens) else (database, tokens[0].text)
         return Name(*map(self._fold, names))
+
+
+def _dropping(table: Name, indexes: list[_Token]) -> Effect | None:
+    return Effect(dropped_indexes=frozenset((table, index.text.lower()) for index in indexes)) if indexes else None
 
 
 def _status(cursor: Cursor) -> dict[int, bytes]:
@@ -175,6 +193,18 @@ def _fills_table(tokens: list[_Token]) -> bool:
 
 def _is_qualified(tokens: list[_Token]) -> bool:
     return len(tokens) > 2 and tokens[1].keyword == "."
+
+
+def _after_name(tokens: list[_Token]) -> list[_Token]:
+    return tokens[3 if _is_qualified(tokens) else 1 :]
+
+
+def _after_timeout(tokens: list[_Token]) -> list[_Token]:
+    return tokens[2:] if tokens and tokens[0].keyword == "WAIT" else _without(tokens, {"NOWAIT"})
+
+
+def _ends_or_filters(tokens: list[_Token]) -> bool:
+    return not tokens or tokens[0].keyword == "WHERE"
 
 
 def _name_starts(tokens: list[_Token]) -> list[int]:
