@@ -7,6 +7,7 @@ from pymysql.constants import ER
 
 from cdc_engine.changes import TableSchema
 from cdc_engine.connector import Finding
+from cdc_mysql.links import links_of, name_of
 from cdc_mysql.log import Log
 from cdc_mysql.server import DENIED, MISSING, code, quoted, quoted_table
 
@@ -19,16 +20,19 @@ _NEEDED = {
     "binlog_row_value_options": ("", "so the log has only parts of JSON values"),
     "binlog_order_commits": ("ON", "so no read can be matched to a point in the log"),
 }
-_OTHERS = ("log_bin", "log_slave_updates", "log_replica_updates", "wsrep_on")
+_OTHERS = ("log_bin", "binlog_storage_engine", "log_slave_updates", "log_replica_updates", "wsrep_on")
 
 
 def settings(log: Log) -> Iterator[Finding]:
     """Those without which the log is of no use."""
     source, is_mariadb = log.server.source, log.server.is_mariadb
-    values = _variables(log, "VARIABLES", *_NEEDED, *_OTHERS)
+    values = log.variables(*_NEEDED, *_OTHERS)
     if values["log_bin"] != "ON":
         remedy = "Add `log_bin` to the server's configuration file and restart it, or use `capture: compare`."
         yield Finding(f"Source {source} keeps no binary log.", remedy)
+    elif values.get("binlog_storage_engine"):
+        remedy = "Remove `binlog_storage_engine` from the server's configuration file, or use `capture: trigger`."
+        yield Finding(f"Source {source} keeps its binary log in InnoDB, in a form that cannot be read.", remedy)
     for name, (needed, consequence) in _NEEDED.items():
         if values.get(name, needed) != needed:
             yield Finding(
@@ -45,12 +49,18 @@ def settings(log: Log) -> Iterator[Finding]:
 def filters(log: Log, tables: Sequence[TableSchema]) -> Iterator[Finding]:
     ((_, _, only, ignored, *_),) = log.connection.rows(log.show_end)
     only, ignored = log.fold(only), log.fold(ignored)
-    for database in sorted({log.fold(table.details["schema"]) for table in tables}):
-        if database not in only.split(",") if only else database in ignored.split(","):
-            yield Finding(
-                f"Source {log.server.source} does not log changes to the database {database}.",
-                "Correct binlog_do_db or binlog_ignore_db in the server's configuration file, and restart it.",
-            )
+    names = {name for table in tables for name in (name_of(table), *(link.parent for link in links_of(table)))}
+    databases = {name.database for name in names}
+    left_out = databases - set(only.split(",")) if only else databases & set(ignored.split(","))
+    remedy = "Correct binlog_do_db or binlog_ignore_db in the server's configuration file, and restart it."
+    for database in sorted(left_out):
+        yield Finding(f"Source {log.server.source} does not log changes to the database {database}.", remedy)
+    if (only or ignored) and not left_out:
+        yield Finding(
+            f"Source {log.server.source} does not log DDL, such as TRUNCATE, that is run from a database it filters.",
+            "Remove binlog_do_db and binlog_ignore_db, or have clients USE a table's database for its DDL.",
+            is_error=False,
+        )
 
 
 def log_rights(log: Log) -> Iterator[Finding]:
@@ -84,7 +94,7 @@ def database_denial(log: Log) -> Finding:
 
 def advice(log: Log) -> Iterator[Finding]:
     source = log.server.source
-    values = _variables(log, "VARIABLES", "binlog_expire_logs_seconds", "gtid_mode")
+    values = log.variables("binlog_expire_logs_seconds", "gtid_mode")
     if 0 < (seconds := int(values["binlog_expire_logs_seconds"])) < SHORTEST_RETENTION:
         yield Finding(
             f"Source {source} keeps its log for only {seconds / 3600:.3g} hours.",
@@ -106,16 +116,11 @@ def _may_apply_changes(log: Log, values: dict[str, str]) -> bool:
     """On MariaDB the setting is off by default, so there it matters only on a replica."""
     if not log.server.is_mariadb or values.get("wsrep_on") == "ON":
         return True
-    return _variables(log, "STATUS", "Slaves_running")["Slaves_running"] != "0"
+    return log.variables("Slaves_running", kind="STATUS")["Slaves_running"] != "0"
 
 
 def _set(log: Log, name: str, value: str) -> str:
     return f"SET {'GLOBAL' if log.server.is_mariadb else 'PERSIST'} {name} = {value}"
-
-
-def _variables(log: Log, kind: str, *names: str) -> dict[str, str]:
-    listed = ", ".join(f"'{name}'" for name in names)
-    return dict(log.connection.rows(f"SHOW GLOBAL {kind} WHERE Variable_name IN ({listed})"))
 
 
 def _is_denied(attempt: Callable[[], object]) -> bool:

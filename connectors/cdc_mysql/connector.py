@@ -61,7 +61,7 @@ class MySQLConnector:
 
     def resume(self, position: Position) -> Position | None:
         with self._server.errors():
-            return origin.resume(self._log, position) if self._log.is_on else None
+            return origin.resume(self._log, position) if self._log.has_files else None
 
     def prepare(self, tables: Sequence[TableSchema], position: Position | None) -> None:
         """The server logs every table anyway. A first load is not worth starting if the log is closed to us."""
@@ -134,7 +134,7 @@ class MySQLConnector:
 
     def _check_log(self, tables: Sequence[TableSchema], position: Position | None) -> Iterator[Finding]:
         yield from checks.settings(self._log)
-        if not self._log.is_on:
+        if not self._log.has_files:
             return
         yield from checks.advice(self._log)
         if denials := list(checks.log_rights(self._log)):

@@ -45,8 +45,10 @@ class Log:
         return str(self.connection.value(self._identity))
 
     @cached_property
-    def is_on(self) -> bool:
-        return bool(self.connection.value("SELECT @@log_bin"))
+    def has_files(self) -> bool:
+        """Not if the log is off, or is kept in InnoDB, as it can be from MariaDB 12.3."""
+        values = self.variables("log_bin", "binlog_storage_engine")
+        return values["log_bin"] == "ON" and not values.get("binlog_storage_engine")
 
     @cached_property
     def _ignores_case(self) -> bool:
@@ -55,6 +57,11 @@ class Log:
     def fold(self, name: str) -> str:
         """A database's or table's name, in the case that the server compares."""
         return name.lower() if self._ignores_case else name
+
+    def variables(self, *names: str, kind: str = "VARIABLES") -> dict[str, str]:
+        """The global values of those that this server has."""
+        listed = ", ".join(f"'{name}'" for name in names)
+        return dict(self.connection.rows(f"SHOW GLOBAL {kind} WHERE Variable_name IN ({listed})"))
 
     def now(self) -> int:
         return int(self.connection.value("SELECT unix_timestamp(now(6)) * 1000000"))

@@ -48,7 +48,8 @@ def _mode(source: str, options: dict[str, str]) -> str:
 
 def _context(source: str, mode: str, options: dict[str, str]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = mode == "verify-identity"
+    # Anyone can get a certificate from the system's authorities, so one of theirs proves nothing without the name.
+    context.check_hostname = mode == "verify-identity" or (mode == "verify-ca" and "ssl-ca" not in options)
     try:
         if "ssl-ca" in options:
             context.load_verify_locations(options["ssl-ca"])

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from cdc_engine.errors import ConfigError, SourceError
-from cdc_mysql import server
+from cdc_mysql import server, url
+from cdc_mysql.log import Log
 from tests.behaviour.source import loaded
 from tests.mysql.servers import PASSWORD, become_new_user, both_kinds, catch_up, own_source
 from tests.support.checks import assert_equal
-from tests.support.mysql import only_mysql, run
+from tests.support.mysql import only_mariadb, only_mysql, run
 
 
 def problems(source, tables="*", *, errors=True):
@@ -79,6 +80,26 @@ def test_settings_that_need_a_restart_are_reported(kind, tmp_path):
         catch_up(replica, primary)
         replica.sql("start replica")
         assert_found(problems(replica), "does not log changes to the database shop", "what it replicates")
+
+
+@pytest.mark.slow
+def test_a_filter_is_reported_for_the_cascades_and_the_ddl_that_it_hides(tmp_path):
+    with own_source("mariadb", tmp_path, binlog_ignore_db="other") as source:
+        source.create("t", "id int primary key")
+        assert_found(problems(source))
+        assert_found(problems(source, errors=False), "does not log DDL")
+        source.sql("create database other; create table other.parent (id int primary key)")
+        source.sql("alter table t add foreign key (id) references other.parent (id) on delete cascade")
+        assert_found(problems(source), "does not log changes to the database other")
+
+
+@only_mariadb
+def test_a_log_that_is_kept_in_innodb_is_refused(source, monkeypatch):
+    """As MariaDB 12.3 reports it."""
+    real, more = Log.variables, {"binlog_storage_engine": "innodb"}
+    monkeypatch.setattr(Log, "variables", lambda *names, **kind: real(*names, **kind) | more)
+    source.create("t", "id int primary key")
+    assert_found(problems(source), "Remove `binlog_storage_engine`")
 
 
 def test_each_missing_right_is_reported_with_its_grant(source):
@@ -160,6 +181,11 @@ def test_tls_is_as_strict_as_the_url_says(kind, tmp_path, keys):
             source.sql(f"insert into t values ({id_}, repeat('x', 300000))")
             (pipeline := source.project()).run(once=True)
         assert_equal(source, pipeline)
+
+
+def test_a_certificate_from_any_public_authority_must_at_least_name_the_host():
+    _, context = url.parse("shop", "mysql://user@localhost/shop?ssl-mode=verify-ca")
+    assert context.check_hostname
 
 
 def test_tls_that_is_required_is_not_done_without(mariadb):
