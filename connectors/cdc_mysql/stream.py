@@ -1,8 +1,6 @@
 """Reads the log from a position, and hands it on in batches that end between transactions."""
 
-import struct
 import time
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import pairwise
@@ -18,7 +16,7 @@ from cdc_engine.connector import SourceSpec
 from cdc_engine.errors import SourceError, TransientError
 from cdc_mysql.binlog import gtids
 from cdc_mysql.binlog.decoder import Decoder
-from cdc_mysql.binlog.events import HEARTBEAT, XA_PREPARE, Damaged, Events, Place
+from cdc_mysql.binlog.events import HEARTBEAT, MALFORMED, XA_PREPARE, Damaged, Events, Place
 from cdc_mysql.binlog.runs import Locator, Run
 from cdc_mysql.binlog.statements import Statements
 from cdc_mysql.binlog.transactions import Boundary, Transactions
@@ -59,7 +57,7 @@ class MySQLStream:
         self._batcher = Batcher[Run](spec)
         self._dump: Dump | None = None
         self._steps: Iterator[Events] = iter(())
-        self.finished = False
+        self._has_read_enough = self.finished = False
 
     def read(self) -> ChangeBatch | None:
         with self._log.server.errors(), self._damage():
@@ -112,13 +110,15 @@ class MySQLStream:
     def _next(self) -> Events | None:
         if step := next(self._steps, None):
             return step
+        if self._has_read_enough:
+            raise Damaged("a transaction does not end where it should")
         self._dump = self._dump or self._log.dump(start_of(self._log, self._start))
         is_news = not self._batcher.is_behind or self._until is not None
         if not (events := self._dump.read(min(GULP_WAIT, self._spec.max_wait) if is_news else LONG_GULP_WAIT)):
             self._batcher.is_behind = False
             return None
-        if self._until is not None and events.places[-1] > self._until:
-            events = events[events.places <= self._until]
+        if self._until is not None and events.places[-1] >= self._until:
+            events, self._has_read_enough = events[events.places <= self._until], True
         if not len(events := events[events.places >= self._first + (events.kinds != HEARTBEAT)]):
             return None
         steps = (events.starts - events.starts[0]) // (self._spec.max_rows * _BYTES_PER_ROW)
@@ -171,7 +171,7 @@ class MySQLStream:
             cause = str(error.args[1]).partition(";")[0].rstrip(".")
         except Damaged as error:
             cause = str(error)
-        except (LookupError, ValueError, struct.error, zlib.error, RecursionError):
+        except MALFORMED:
             cause = "an event is malformed"
         else:
             return

@@ -1,33 +1,55 @@
 """The stream on recorded log files, without a server: whole, cut short and mutated.
 
-recorded/changes.sql says how they were made.
+The .sql files in recorded/ say how they were made. CDC_MUTATIONS sets the length of the campaign.
 """
 
+import os
 import random
 import socket
 import struct
 import tracemalloc
 import zlib
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pymysql
 import pytest
+from pymysqlreplication.constants.BINLOG import ROWS_QUERY_LOG_EVENT as ROWS_QUERY
 
-from cdc_engine.changes import Column, Op, TableSchema
+from cdc_engine.changes import Column, ForeignKey, Op, TableSchema
 from cdc_engine.connector import SourceSpec
 from cdc_engine.errors import SourceError
-from cdc_mysql.binlog.events import ARTIFICIAL, END, FLAGS, HEADER, IGNORABLE, KIND, ROTATE, SIZE, TABLE_MAP, XID, Place
+from cdc_mysql.binlog.events import (
+    ARTIFICIAL,
+    END,
+    FLAGS,
+    HEADER,
+    HEARTBEAT,
+    IGNORABLE,
+    KIND,
+    MALFORMED,
+    PAYLOAD,
+    ROTATE,
+    SIZE,
+    TABLE_MAP,
+    WRITES,
+    XID,
+    Place,
+)
 from cdc_mysql.binlog.files import Files
+from cdc_mysql.binlog.table_maps import Name
+from cdc_mysql.links import Link
 from cdc_mysql.log import Dump
 from cdc_mysql.origin import Origin
 from cdc_mysql.packets import Packets, frame
 from cdc_mysql.stream import MySQLStream
 from cdc_mysql.values.charsets import Charsets
+from cdc_mysql.values.documents import printed
 from cdc_mysql.values.types import engine_type
 
 COLUMNS = {
@@ -44,7 +66,25 @@ COLUMNS = {
 }
 FULL, EMPTY = {name: value for name, (_, value) in COLUMNS.items()}, dict.fromkeys(COLUMNS) | {"id": 2}
 CHANGES = [(Op.INSERT, FULL), (Op.INSERT, EMPTY), (Op.UPDATE, EMPTY | {"n": 7}), (Op.DELETE, FULL)]
-COLLATIONS = {45: "utf8mb4", 46: "utf8mb4", 63: "binary", 255: "utf8mb4"}
+VARIED = {
+    "id": "int",
+    "f": "float",
+    "d": "double",
+    "bits": "bit(11)",
+    "y": "year",
+    "day": "date",
+    "stamp": "timestamp(6)",
+    "cents": "decimal(9,2)",
+    "wide": "decimal(50,20)",
+    "name": "varchar(300)",
+    "fixed": "char(3)",
+    "wider": "varchar(9)",
+    "place": "point",
+    "document": "json",
+}
+TO_PARENT = Link(Name("shop", "t"), ("id",), Name("shop", "parent"), ("id",), "cascade", "cascade")
+MUTATIONS = int(os.environ.get("CDC_MUTATIONS", "60"))
+COLLATIONS = {45: "utf8mb4", 46: "utf8mb4", 54: "utf16", 63: "binary", 255: "utf8mb4"}
 
 
 def sealed(event):
@@ -72,12 +112,15 @@ class Recording:
             data = data[size:]
         self.events.pop()
         self.end = 4 + sum(map(len, self.events))
-        self._server = SimpleNamespace(is_mariadb=name == "mariadb", errors=nullcontext)
-        declared = {column: type_ for column, (type_, _) in COLUMNS.items()}
-        declared["document"] = "longtext" if name == "mariadb" else "json"
-        types = [[type_, "binary" if column == "code" else "utf8mb4"] for column, type_ in declared.items()]
-        columns = tuple(Column(column, engine_type(*type_)) for column, type_ in zip(COLUMNS, types, strict=True))
-        self._table = TableSchema("t", columns, ("id",), details={"folded": ["shop", "t"], "types": types, "links": []})
+        kind, _, is_varied = name.partition("-")
+        self._server = SimpleNamespace(is_mariadb=kind == "mariadb", errors=nullcontext)
+        declared = dict(VARIED) if is_varied else {column: type_ for column, (type_, _) in COLUMNS.items()}
+        declared["document"] = "longtext" if kind == "mariadb" else "json"
+        types = [[type_, "binary" if column in ("code", "place") else "utf8mb4"] for column, type_ in declared.items()]
+        columns = tuple(Column(column, engine_type(*type_)) for column, type_ in zip(declared, types, strict=True))
+        details = {"folded": ["shop", "t"], "types": types, "links": [TO_PARENT] if is_varied else []}
+        keys = (ForeignKey(("id",), ("id",), "cascade", "cascade"),) if is_varied else ()
+        self._table = TableSchema("t", columns, ("id",), details=details, foreign_keys=keys)
 
     def changes(self, sent):
         """Those of whole transactions. The connection is lost after the last byte."""
@@ -114,6 +157,17 @@ def mutated(event, at, chance):
     return event[:at] + bytes([byte]) + event[at + 1 :]
 
 
+@contextmanager
+def little_memory():
+    tracemalloc.start()
+    try:
+        yield
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 20 << 20
+
+
 def test_the_recording_is_decoded(log):
     assert log.rows(dumped(log.events)) == CHANGES
 
@@ -133,25 +187,79 @@ def test_checksums_catch_a_change_to_any_byte(log):
                 log.changes(log.with_event(index, mutated(event, at, chance)))
 
 
-@pytest.mark.slow
-def test_damage_that_no_checksum_catches_is_at_worst_an_error_with_a_remedy(log):
-    chance, errors = random.Random(1), 0
-    tracemalloc.start()
-    try:
-        for _ in range(200):
-            (index,) = chance.choices(range(1, len(log.events)), map(len, log.events[1:]))
-            event = log.events[index][:-4]
-            at = chance.randrange(HEADER, len(event))
-            try:
-                log.changes(
-                    log.with_event(index, sealed(event[:at] if chance.random() < 0.2 else mutated(event, at, chance)))
-                )
-            except SourceError:
-                errors += 1
-        assert tracemalloc.get_traced_memory()[1] < 50 << 20
-    finally:
-        tracemalloc.stop()
-    assert errors > 20
+def damaged(events, chance):
+    """One event is dropped, repeated, cut short, or changed in a few bytes, yet has a right length and checksum."""
+    (index,) = chance.choices(range(len(events)), map(len, events))
+    event, way = events[index][:-4], chance.random()
+    if way < 0.1:
+        instead = [events[index]] * chance.choice([0, 2])
+    elif way < 0.2:
+        instead = [sealed(event[: chance.randrange(HEADER, len(event))])]
+    else:
+        for _ in range(chance.choice([1, 1, 2, 5])):
+            event = mutated(event, chance.randrange(len(event)), chance)
+        instead = [sealed(event)]
+    return [*events[:index], *instead, *events[index + 1 :]]
+
+
+@pytest.mark.parametrize("name", ["mysql", "mariadb", "mysql-varied", "mariadb-varied"])
+def test_damage_that_no_checksum_catches_is_at_worst_an_error_with_a_remedy(name):
+    """A stream that would wait for ever fails here too, since it reads on until the connection is lost."""
+    log, errors = Recording(name), 0
+    assert len(log.rows(dumped(log.events))) >= len(CHANGES)
+    for seed in range(MUTATIONS):
+        sent = dumped([*damaged(log.events, random.Random(seed)), made(HEARTBEAT, end=log.end)])
+        try:
+            with little_memory() if seed % 10 == 0 else nullcontext():
+                log.changes(sent)
+        except SourceError:
+            errors += 1
+        except Exception as error:
+            pytest.fail(f"Seed {seed}: {error!r}")
+    assert 0 < errors < MUTATIONS
+
+
+def test_a_last_transaction_that_does_not_end_is_not_waited_for(log):
+    with pytest.raises(SourceError, match="does not end"):
+        log.changes(dumped([*log.events[:-1], made(ROWS_QUERY, end=log.end + 100)]))
+
+
+def test_a_damaged_json_document_is_printed_or_refused():
+    chance = random.Random(1)
+    event = next(event for event in Recording("mysql-varied").events if event[KIND] in WRITES)
+    document = event[event.index(b"\0\5\0", event.index(struct.pack("<dd", 1, 2)) + 16) : -4]
+    assert printed(document).startswith(b'{"a": [1, 70000')
+    with little_memory():
+        for _ in range(20 * MUTATIONS):
+            changed = document
+            for _ in range(chance.choice([1, 2, 5])):
+                changed = mutated(changed, chance.randrange(len(changed)), chance)
+            with suppress(*MALFORMED):
+                printed(changed)
+
+
+def test_a_json_document_whose_parts_are_shared_is_refused():
+    """Each array holds the next one twice."""
+    document = b"\2" + struct.pack("<HHBHBH", 2, 0, 2, 10, 2, 10) * 16 + bytes(4)
+    with pytest.raises(ValueError, match="overlap"):
+        printed(document)
+
+
+def test_a_compressed_transaction_takes_no_more_memory_than_it_holds():
+    """Its own header and that of its first event both claim a gigabyte."""
+    log, size = Recording("mysql"), struct.pack("<I", 1 << 30)
+    inner = bytes(SIZE) + size + bytes(HEADER)
+    payload = made(PAYLOAD, b"\2\1\0\3\x09\xfe" + size + bytes(5) + pa.compress(inner, "zstd", asbytes=True))
+    with little_memory(), pytest.raises(SourceError, match="cut short"):
+        log.changes(log.with_event(-2, payload))
+
+
+def test_a_compressed_event_takes_no_more_memory_than_it_says():
+    log = Recording("mariadb")
+    event = made(166, bytes(8) + b"\1\1\x81\x10" + zlib.compress(bytes(30 << 20)))
+    log.end += len(event)
+    with little_memory(), pytest.raises(SourceError, match="cannot be unpacked"):
+        log.changes(log.with_event(-2, event))
 
 
 def test_a_table_map_with_an_impossible_size_is_an_error(log):

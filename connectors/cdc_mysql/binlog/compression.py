@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,8 @@ from cdc_mysql.packets import PADDING
 
 RUN_BYTES = 4 << 20
 _ZSTD, _UNCOMPRESSED = 0, 255
-_METHOD, _PLAIN_SIZE = 2, 3
+_METHOD = 2
+_LENGTH_BYTES, _WITHOUT_WRAPPER = 0x7, 0x8
 _SIZE = struct.Struct("<I").unpack_from
 
 
@@ -71,12 +73,14 @@ def _payload(event: bytes) -> Iterator[bytes]:
         fields[field] = Cursor(cursor.counted()).packed()
     if fields.get(_METHOD) not in (_ZSTD, _UNCOMPRESSED):
         raise Damaged("a transaction is compressed by an unknown method")
-    longest = min(fields.get(_PLAIN_SIZE) or len(event), 1 << 30)
     stream = pa.input_stream(pa.py_buffer(event)[cursor.at :], "zstd" if fields[_METHOD] == _ZSTD else None)
     try:
-        while header := stream.read(HEADER):
-            (size,) = _SIZE(header.ljust(HEADER), SIZE)
-            if not HEADER <= size <= longest or len(inner := header + stream.read(size - HEADER)) != size:
+        while inner := stream.read(HEADER):
+            (size,) = _SIZE(inner.ljust(HEADER), SIZE)
+            # A read takes all the memory that it asks for, and the size may be damaged.
+            while len(inner) < size and (more := stream.read(min(size - len(inner), len(inner) + RUN_BYTES))):
+                inner += more
+            if not HEADER <= size == len(inner):
                 raise Damaged("a compressed transaction is cut short")
             yield inner
     except OSError:
@@ -92,7 +96,17 @@ def _mariadb(event: bytes, kind: int) -> bytes:
         cursor.take(status + database + 1)
     else:
         cursor.take((cursor.packed() + 7) // 8 * (2 if kind in UPDATES else 1))
-    try:
-        return event[: cursor.at] + zlib.decompress(event[cursor.at + 1 + (event[cursor.at] & 7) :])
-    except zlib.error:
-        raise Damaged("a compressed event cannot be unpacked") from None
+    return event[: cursor.at] + decompressed(event[cursor.at :])
+
+
+def decompressed(value: bytes) -> bytes:
+    """An event's or a column's bytes on MariaDB. The first is 0 if the rest is plain, and else says how it is not."""
+    if not value or not value[0]:
+        return value[1:]
+    start = 1 + (value[0] & _LENGTH_BYTES)
+    size = int.from_bytes(value[1:start])
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS if value[0] & _WITHOUT_WRAPPER else zlib.MAX_WBITS)
+    with suppress(zlib.error):
+        if len(plain := inflater.decompress(value[start:], size + 1)) == size and inflater.eof:
+            return plain
+    raise Damaged("a compressed event or value cannot be unpacked")

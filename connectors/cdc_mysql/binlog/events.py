@@ -1,5 +1,6 @@
 """A run of events in one block of bytes, and the kinds that there are."""
 
+import struct
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,6 +44,10 @@ KNOWN = (*WITHOUT_CHANGES, *GTIDS, *ROWS, TABLE_MAP, QUERY, LOAD_QUERY, XA_PREPA
 
 class Damaged(Exception):
     """The log cannot be understood. The message says why, and quotes none of it."""
+
+
+MALFORMED = (LookupError, ValueError, OverflowError, struct.error, RecursionError)
+"""What else the parsers raise on damage, so that they need not check each field."""
 
 
 class Place(NamedTuple):

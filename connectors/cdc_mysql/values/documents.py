@@ -15,6 +15,8 @@ from cdc_mysql.values.times import spelt, spelt_clock
 
 _LARGE, _ARRAY = 1, 2
 _LITERAL, _DOUBLE, _STRING, _OPAQUE = 4, 11, 12, 15
+_MOST_GROWTH = 8
+"""An escape takes six times its byte, and nothing takes more. Parts that overlap could double at each level."""
 _LITERALS = (b"null", b"true", b"false")
 _INTEGERS = {kind: struct.Struct(f"<{letter}").unpack_from for kind, letter in enumerate("hHiIqQ", 5)}
 _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
@@ -57,9 +59,14 @@ def _container(data: bytes, kind: int, base: int) -> bytes:
         )
     ]
     if kind & _ARRAY:
-        return b"[%b]" % b", ".join(values)
-    names = (_quoted(data[base + at : base + at + n]) for at, n in struct.iter_unpack(f"<{word}H", data[keys:entries]))
-    return b"{%b}" % b", ".join(map(b": ".join, zip(names, values, strict=True)))
+        text = b"[%b]" % b", ".join(values)
+    else:
+        spans = struct.iter_unpack(f"<{word}H", data[keys:entries])
+        names = (_quoted(data[base + at : base + at + n]) for at, n in spans)
+        text = b"{%b}" % b", ".join(map(b": ".join, zip(names, values, strict=True)))
+    if len(text) > _MOST_GROWTH * len(data):
+        raise ValueError("the parts of a JSON value overlap")
+    return text
 
 
 def _counted(data: bytes, at: int) -> bytes:

@@ -1,13 +1,12 @@
 """One column of row images, to Arrow."""
 
-import zlib
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pymysqlreplication.constants import FIELD_TYPE as T
 
 from cdc_engine.buffers import Bytes, Offsets
+from cdc_mysql.binlog.compression import decompressed
 from cdc_mysql.binlog.images import Spans
 from cdc_mysql.binlog.table_maps import BLOB_COMPRESSED, INTEGERS, STRINGS, VARCHAR_COMPRESSED, VECTOR, Field
 from cdc_mysql.values import documents, numbers, times, types
@@ -86,7 +85,7 @@ class LoggedValues:
             return Converted(raw)
         charset = self._charsets.by_collation[field.collation]
         if field.kind in (BLOB_COMPRESSED, VARCHAR_COMPRESSED):
-            raw = each_distinct(raw, _decompressed)
+            raw = each_distinct(raw, decompressed)
         elif field.kind == T.STRING and charset == "binary":
             # The log drops a BINARY's trailing zeros, as it does a CHAR's spaces. SELECT drops only the spaces.
             zeros = pc.binary_repeat(pa.scalar(b"\0", raw.type), pc.subtract(field.precision, pc.binary_length(raw)))
@@ -106,10 +105,3 @@ class LoggedValues:
             return comma.join(each for bit, each in enumerate(field.labels) if value >> bit & 1).removeprefix(comma)
 
         return self._charsets.convert(charset, each_distinct(pa.array(values), label))
-
-
-def _decompressed(value: bytes) -> bytes:
-    """The first byte is 0 for a value that is stored as it is, and else says how it was deflated."""
-    if not value or not value[0]:
-        return value[1:]
-    return zlib.decompress(value[1 + (value[0] & 7) :], -zlib.MAX_WBITS if value[0] & 8 else zlib.MAX_WBITS)

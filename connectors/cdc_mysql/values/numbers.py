@@ -40,6 +40,8 @@ def decimals(data: Bytes, starts: Offsets, precision: int, scale: int) -> pa.Arr
         unscaled = np.zeros(len(starts), np.int64)
         for digits, values in groups:
             unscaled = unscaled * 10**digits + values
+        if unscaled.max(initial=0) >= 10**precision:
+            raise ValueError("a decimal has too many digits")
         unscaled = np.where(is_negative, -unscaled, unscaled)
         words = pa.py_buffer(np.column_stack([unscaled, unscaled >> 63]))
         return pa.Array.from_buffers(pa.decimal128(precision, scale), len(starts), [None, words])
