@@ -11,12 +11,12 @@ from cdc_engine.changes import Column, ForeignKey, TableSchema
 from cdc_engine.connector import Finding, SourceSpec, raise_first
 from cdc_engine.errors import ConfigError
 from cdc_engine.selection import Selection
-from cdc_mysql.binlog.table_maps import Name
 from cdc_mysql.checks import database_denial, grant, may_read
 from cdc_mysql.definitions import Definition, Definitions, Table
 from cdc_mysql.links import Link, routes
 from cdc_mysql.log import Log
-from cdc_mysql.server import DENIED, code, quoted
+from cdc_mysql.names import Name, quoted
+from cdc_mysql.server import DENIED, code
 from cdc_mysql.values.types import engine_type
 
 _TRANSACTIONAL, _LOGGED = ("InnoDB", "ROCKSDB"), ("InnoDB", "ROCKSDB", "MyISAM", "Aria")

@@ -7,9 +7,10 @@ from pymysql.constants import ER
 
 from cdc_engine.changes import TableSchema
 from cdc_engine.connector import Finding
-from cdc_mysql.links import links_of, name_of
+from cdc_mysql.links import links_of
 from cdc_mysql.log import Log
-from cdc_mysql.server import DENIED, MISSING, code, quoted, quoted_table
+from cdc_mysql.names import name_of, quoted, quoted_table
+from cdc_mysql.server import DENIED, MISSING, code
 
 SHORTEST_RETENTION = 3 * 86_400
 """Seconds. A stop over a weekend should not lose the log."""
@@ -38,7 +39,7 @@ def settings(log: Log) -> Iterator[Finding]:
             yield Finding(
                 f"Source {source} has {name} = {values[name]}, {consequence}.",
                 "Set it" + ", in the configuration file too" * is_mariadb + ", and have the application reconnect.",
-                (_set(log, name, f"'{needed}'"),),
+                (assignment(log, name, f"'{needed}'"),),
             )
     name = "log_replica_updates" if "log_replica_updates" in values else "log_slave_updates"
     if values["log_bin"] == "ON" and values[name] != "ON" and _may_apply_changes(log, values):
@@ -99,7 +100,7 @@ def advice(log: Log) -> Iterator[Finding]:
         yield Finding(
             f"Source {source} keeps its log for only {seconds / 3600:.3g} hours.",
             "After a longer stop, every table is read again and the changes in between are lost. Keep it for a week.",
-            (_set(log, "binlog_expire_logs_seconds", "604800"),),
+            (assignment(log, "binlog_expire_logs_seconds", "604800"),),
             is_error=False,
         )
     if values.get("gtid_mode", "ON") != "ON":
@@ -112,15 +113,15 @@ def grant(log: Log, problem: str, rights: str, objects: str) -> Finding:
     return Finding(problem, "Grant it.", (f"GRANT {rights} ON {objects} TO {quoted(user)}@{quoted(host)}",))
 
 
+def assignment(log: Log, name: str, value: str) -> str:
+    return f"SET {'GLOBAL' if log.server.is_mariadb else 'PERSIST'} {name} = {value}"
+
+
 def _may_apply_changes(log: Log, values: dict[str, str]) -> bool:
     """On MariaDB the setting is off by default, so there it matters only on a replica."""
     if not log.server.is_mariadb or values.get("wsrep_on") == "ON":
         return True
     return log.variables("Slaves_running", kind="STATUS")["Slaves_running"] != "0"
-
-
-def _set(log: Log, name: str, value: str) -> str:
-    return f"SET {'GLOBAL' if log.server.is_mariadb else 'PERSIST'} {name} = {value}"
 
 
 def _is_denied(attempt: Callable[[], object]) -> bool:

@@ -11,22 +11,21 @@ from typing import NamedTuple, cast
 import pymysql
 
 from cdc_engine.changes import Action
-from cdc_mysql.binlog.table_maps import Name
 from cdc_mysql.links import Link
 from cdc_mysql.log import Log
-from cdc_mysql.server import MISSING, code, quoted
+from cdc_mysql.names import QUOTED, Name, quoted, unquoted
+from cdc_mysql.server import MISSING, code
 from cdc_triggers.names import MARK
 
-_NAME = r"`(?:[^`]|``)+`"
-_NAMES = rf"\(((?:{_NAME},? ?)+)\)"
+_NAMES = rf"\(((?:{QUOTED},? ?)+)\)"
 _RULE = r"(CASCADE|SET NULL|SET DEFAULT|RESTRICT|NO ACTION)"
 _FOREIGN_KEY = re.compile(
-    rf"^  CONSTRAINT {_NAME} FOREIGN KEY {_NAMES} REFERENCES ((?:{_NAME}\.?)+) {_NAMES}"
+    rf"^  CONSTRAINT {QUOTED} FOREIGN KEY {_NAMES} REFERENCES ((?:{QUOTED}\.?)+) {_NAMES}"
     rf"(?: ON DELETE {_RULE})?(?: ON UPDATE {_RULE})?",
     re.MULTILINE,
 )
 _FIRST_KEY = re.compile(
-    rf"^  (?:PRIMARY KEY|UNIQUE KEY (?P<index>{_NAME})) \((?P<column>{_NAME})(?P<prefix>\()?", re.MULTILINE
+    rf"^  (?:PRIMARY KEY|UNIQUE KEY (?P<index>{QUOTED})) \((?P<column>{QUOTED})(?P<prefix>\()?", re.MULTILINE
 )
 _TABLES = f"""
     SELECT table_schema, table_name, table_type FROM information_schema.tables
@@ -96,8 +95,8 @@ class Definitions:
 
     def _parse(self, name: Name, text: str) -> Definition:
         engine, key = re.search(r"^\).*? ENGINE=(\w+)", text, re.MULTILINE), _FIRST_KEY.search(text)
-        leading = _unquoted(key["column"])[0] if key and not key["prefix"] else None
-        index = _unquoted(key["index"])[0] if key and key["index"] else None
+        leading = unquoted(key["column"])[0] if key and not key["prefix"] else None
+        index = unquoted(key["index"])[0] if key and key["index"] else None
         links = [link for link in foreign_keys(self._log, name, text) if link.on_delete or link.on_update]
         return Definition(self._attributes(name), engine[1] if engine else "", leading, links, index)
 
@@ -114,12 +113,8 @@ def foreign_keys(log: Log, child: Name, definition: str) -> Iterator[Link]:
     """All that a SHOW CREATE TABLE has, with folded names."""
     for columns, parent, parent_columns, *rules in _FOREIGN_KEY.findall(definition):
         actions = [cast(Action, rule.lower()) if rule in ("CASCADE", "SET NULL") else None for rule in rules]
-        name = Name(*map(log.fold, [child.database, *_unquoted(parent)][-2:]))
-        yield Link(Name(*map(log.fold, child)), _unquoted(columns), name, _unquoted(parent_columns), *actions)
-
-
-def _unquoted(names: str) -> tuple[str, ...]:
-    return tuple(name[1:-1].replace("``", "`") for name in re.findall(_NAME, names))
+        name = Name(*map(log.fold, [child.database, *unquoted(parent)][-2:]))
+        yield Link(Name(*map(log.fold, child)), unquoted(columns), name, unquoted(parent_columns), *actions)
 
 
 def _text(value: str | bytes) -> str:

@@ -19,9 +19,11 @@ from cdc_engine.errors import TransientError
 from cdc_mysql.binlog.events import Place
 from cdc_mysql.binlog.files import file_number
 from cdc_mysql.binlog.gtids import MySQLGtids
+from cdc_mysql.connection import Connection
 from cdc_mysql.log import Log, place_in
+from cdc_mysql.names import quoted_table
 from cdc_mysql.origin import Origin
-from cdc_mysql.server import DENIED, Connection, code, quoted_table
+from cdc_mysql.server import DENIED, code
 
 PATIENCE, LOCKLESS = 30.0, 2.0
 """Seconds to try for in all, and before the tables without a key are locked for an instant."""

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from cdc_engine.changes import Action, TableSchema
-from cdc_mysql.binlog.table_maps import Name
+from cdc_mysql.names import Name
 
 
 class Link(NamedTuple):
@@ -41,10 +41,6 @@ class _Arrival(NamedTuple):
 
     def changes(self, columns: Sequence[str]) -> bool:
         return not self.deletes and not set(self.link.columns).isdisjoint(columns)
-
-
-def name_of(table: TableSchema) -> Name:
-    return Name(*table.details["folded"])
 
 
 def links_of(table: TableSchema) -> list[Link]:

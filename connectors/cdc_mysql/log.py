@@ -13,8 +13,9 @@ from pymysql.constants import COMMAND, CR, ER
 from cdc_mysql.binlog.events import Events, Place
 from cdc_mysql.binlog.files import Files, file_number
 from cdc_mysql.binlog.gtids import Gtids, MySQLGtids
+from cdc_mysql.connection import Connection
 from cdc_mysql.packets import are_ends
-from cdc_mysql.server import Connection, Server
+from cdc_mysql.server import Server
 from cdc_mysql.values.charsets import Charsets
 
 HEARTBEAT, SILENCE = 1.0, 60.0

@@ -7,11 +7,11 @@ import pymysql
 from cdc_engine.connector import Outline, Reference, SourceSpec, raise_first
 from cdc_engine.errors import ConfigError
 from cdc_engine.selection import Selection
-from cdc_mysql.binlog.table_maps import Name
 from cdc_mysql.checks import database_denial
 from cdc_mysql.definitions import Definitions, Table, foreign_keys
 from cdc_mysql.log import Log
-from cdc_mysql.server import DENIED, code, quoted
+from cdc_mysql.names import Name, quoted
+from cdc_mysql.server import DENIED, code
 
 
 def outlines(log: Log, definitions: Definitions, spec: SourceSpec) -> list[Outline]:
@@ -37,11 +37,10 @@ def _outline(log: Log, table: Table, tables: dict[Name, Table]) -> Outline:
     bare, name = Outline(table.schema, table.name, table.visible), quoted(table.schema, table.name)
     if not table.is_plain:
         return bare
-    schema, own = map(log.connection.escape, (table.schema, table.name))
     try:
         ((_, definition),), columns, parts, sizes = log.connection.results(
             *(f"SHOW {what} {name}" for what in ("CREATE TABLE", "COLUMNS FROM", "INDEX FROM")),
-            f"SELECT table_rows FROM information_schema.tables WHERE table_schema = {schema} AND table_name = {own}",
+            f"SELECT table_rows FROM information_schema.tables WHERE {log.connection.about(table.schema, table.name)}",
         )
     except pymysql.Error as error:
         if code(error) not in DENIED:

@@ -74,6 +74,10 @@ class Packets:
             pause_ends = deadline if patience is None else self.heard_at + patience
 
 
+def with_padding(*parts: Bytes) -> Bytes:
+    return np.concatenate([*parts, np.frombuffer(PADDING, np.uint8)])
+
+
 def are_ends(block: Block) -> Offsets:
     """The packets that close a result's column list, or its rows."""
     return np.flatnonzero((block.data[block.starts] == _END) & (block.ends - block.starts < 9))

@@ -10,10 +10,12 @@ import pymysql
 
 from cdc_engine.changes import TableSchema
 from cdc_engine.subsets import HASH_DIGITS, RANGE_BITS, Buckets, Since, Subset, condition
+from cdc_mysql.connection import Connection
 from cdc_mysql.instant import BEGIN
-from cdc_mysql.server import DENIED, Connection, code, quoted, quoted_table
+from cdc_mysql.names import quoted, quoted_table
+from cdc_mysql.server import DENIED, code
 from cdc_mysql.values.selected import expression
-from cdc_mysql.values.types import base_name
+from cdc_mysql.values.types import base_name, declared_types
 
 _CACHE_SECONDS, _TRIES = 0.11, 3
 _LONG = ("blob", "text", "json", "geometry", "point", "linestring", "polygon", "collection", "vector")
@@ -47,7 +49,7 @@ class Spelling:
 
 def can_digest(table: TableSchema, buckets: Buckets) -> bool:
     """Not if its rows can change under a transaction, or if the key's text differs from the staged one."""
-    declared = _declared(table)
+    declared = declared_types(table)
     is_plain = not any(
         "zerofill" in declared[name] or base_name(declared[name]) in ("bit", "year") for name in buckets.columns
     )
@@ -56,7 +58,7 @@ def can_digest(table: TableSchema, buckets: Buckets) -> bool:
 
 def digest(table: TableSchema, columns: Sequence[str]) -> str:
     """An aggregate. A long value is hashed by itself first, since joining it to the others could give NULL."""
-    parts, declared = [], _declared(table)
+    parts, declared = [], declared_types(table)
     for name, type_ in ((name, declared[name]) for name in columns):
         value = f"CAST({expression(quoted(name), type_)} AS BINARY)"
         parts.append(f"IFNULL(SHA2({value}, 256), '-')" if base_name(type_).endswith(_LONG) else f"QUOTE({value})")
@@ -72,8 +74,8 @@ def highest(connection: Connection, table: TableSchema, column: str, ceiling: An
 
 
 def leads_an_index(connection: Connection, table: TableSchema, column: str) -> bool:
-    schema, name, first = map(connection.escape, (table.details["schema"], table.details["name"], column))
-    own = f"table_schema = {schema} AND table_name = {name} AND column_name = {first}"
+    about = connection.about(table.details["schema"], table.details["name"])
+    own = f"{about} AND column_name = {connection.escape(column)}"
     return bool(connection.rows(f"SELECT 1 FROM information_schema.statistics WHERE {own} AND seq_in_index = 1"))
 
 
@@ -98,7 +100,3 @@ def open_transactions(connection: Connection) -> frozenset[str] | None:
             return frozenset(name for name, is_read_only, _ in found if not is_read_only)
         time.sleep(_CACHE_SECONDS)
     return None
-
-
-def _declared(table: TableSchema) -> dict[str, str]:
-    return {column.name: type_ for column, (type_, _) in zip(table.columns, table.details["types"], strict=True)}

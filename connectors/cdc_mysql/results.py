@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from pymysql.constants import COMMAND
 
 from cdc_engine.connector import CHUNK_ROWS
+from cdc_mysql.connection import Connection
 from cdc_mysql.log import BLOCK_BYTES
-from cdc_mysql.packets import PADDING, Block, Packets, are_ends
+from cdc_mysql.packets import Block, Packets, are_ends, with_padding
 
 CHUNK_BYTES = 32 << 20
 
 
-def chunks(packets: Packets) -> Iterator[Block]:
-    return _chunks(_rows(packets))
+def chunks(connection: Connection, query: str) -> Iterator[Block]:
+    return _chunks(_rows(connection.send(COMMAND.COM_QUERY, query.encode())))
 
 
 def _rows(packets: Packets) -> Iterator[Block]:
@@ -43,6 +45,4 @@ def _chunks(blocks: Iterator[Block]) -> Iterator[Block]:
 
 def _joined(blocks: Sequence[Block]) -> Block:
     data, starts, ends = zip(*blocks, strict=True)
-    return Block(
-        np.concatenate([*data, np.frombuffer(PADDING, np.uint8)]), np.concatenate(starts), np.concatenate(ends)
-    )
+    return Block(with_padding(*data), np.concatenate(starts), np.concatenate(ends))

@@ -1,24 +1,19 @@
-"""Connections to the source, and what their failures mean."""
+"""Opens sessions on the source, and says what their failures mean."""
 
 import re
-import socket
-import ssl
 import struct
-import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import pymysql
 from pymysql.constants import CLIENT, CR, ER
 
-from cdc_engine.changes import TableSchema
 from cdc_engine.errors import CdcError, SourceError, TransientError
 from cdc_mysql import url
-from cdc_mysql.packets import Packets
+from cdc_mysql.connection import Connection
 
-CONNECT_TIMEOUT, READ_TIMEOUT, LOCK_TIMEOUT = 10, 120, 30
+LOCK_TIMEOUT = 30
 _YEAR = 31_536_000
 
 # Whatever shapes a value's text or a table's definition is pinned, and so is whatever could refuse or end a statement.
@@ -30,7 +25,6 @@ _SESSION = f"""
 """
 _ON_MYSQL = "max_execution_time = 0, information_schema_stats_expiry = 0"
 _ON_MARIADB = "max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0"
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 DENIED = (
     ER.DBACCESS_DENIED_ERROR,
@@ -61,68 +55,8 @@ _TRANSIENT = (
 )
 
 
-def quoted(*names: str) -> str:
-    return ".".join("`" + name.replace("`", "``") + "`" for name in names)
-
-
-def quoted_table(table: TableSchema) -> str:
-    return quoted(table.details["schema"], table.details["name"])
-
-
 def code(error: Exception) -> int:
     return error.args[0] if error.args and isinstance(error.args[0], int) else 0
-
-
-class Connection(pymysql.Connection):
-    """The one place that reaches under PyMySQL's public interface."""
-
-    _sock: socket.socket | None
-    server_version: str
-
-    def __init__(self, tls: ssl.SSLContext | None, **arguments: Any) -> None:
-        self._tls, self._turn, self.is_cut = tls, threading.Lock(), False
-        # Other kinds of server wait in silence for the client to speak first.
-        super().__init__(connect_timeout=CONNECT_TIMEOUT, read_timeout=CONNECT_TIMEOUT, **arguments)
-        self._read_timeout = READ_TIMEOUT
-        for option, value in _KEEPALIVE.items():
-            if self._sock and not arguments["unix_socket"] and hasattr(socket, option):
-                self._sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-
-    def results(self, *statements: str) -> list[Sequence[tuple[Any, ...]]]:
-        """Each statement's rows, from one round trip. Safe from any thread."""
-        with self._turn, self.cursor() as cursor:
-            cursor.execute("; ".join(statements))
-            found: list[Sequence[tuple[Any, ...]]] = [cursor.fetchall()]
-            while cursor.nextset():
-                found.append(cursor.fetchall())
-            return found
-
-    def rows(self, statement: str) -> Sequence[tuple[Any, ...]]:
-        return self.results(statement)[0]
-
-    def value(self, query: str) -> Any:
-        return self.rows(query)[0][0]
-
-    def send(self, command: int, payload: bytes) -> Packets:
-        """Until its reply has been read to the end, the connection is good for nothing else."""
-        self._execute_command(command, payload)  # type: ignore[attr-defined]
-        assert self._sock
-        return Packets(self._sock)
-
-    def cut(self) -> None:
-        """Wake whichever thread is waiting on it."""
-        self.is_cut = True
-        with suppress(OSError):
-            if connection := self._sock:
-                socket.socket.shutdown(connection, socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        with suppress(pymysql.Error):
-            super().close()
-
-    def _create_ssl_ctx(self, _: object) -> ssl.SSLContext | None:
-        # PyMySQL's own would load the system's certificates for each connection, even to verify nothing.
-        return self._tls
 
 
 class Server:

@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pyarrow as pa
 from pymysql import InterfaceError, OperationalError
-from pymysql.constants import COMMAND
 
 from cdc_engine.changes import Column, Position, Rows, TableSchema
 from cdc_engine.connector import CHUNK_ROWS, Anchor, Division
@@ -19,11 +18,12 @@ from cdc_engine.errors import TransientError
 from cdc_engine.subsets import DIGESTS, Buckets, Subset
 from cdc_mysql import polling, results
 from cdc_mysql.binlog.events import Place
+from cdc_mysql.connection import Connection
 from cdc_mysql.log import Log
+from cdc_mysql.names import quoted, quoted_table
 from cdc_mysql.origin import Origin
-from cdc_mysql.server import Connection, quoted, quoted_table
 from cdc_mysql.values import selected
-from cdc_mysql.values.types import INTEGERS, base_name
+from cdc_mysql.values.types import INTEGERS, base_name, declared_types
 
 PART_ROWS = 4 * CHUNK_ROWS
 _DIGEST = (Column("bucket", "BIGINT"), Column("digest", "VARCHAR"))
@@ -53,10 +53,9 @@ class MySQLSnapshot:
 
     def divide(self, table: TableSchema, layout: str | None) -> Division:
         connection = self._log.connection
-        schema, name = (connection.escape(table.details[part]) for part in ("schema", "name"))
+        about = connection.about(table.details["schema"], table.details["name"])
         with self._log.server.errors():
-            query = f"SELECT max(table_rows) FROM information_schema.tables WHERE table_schema = {schema}"
-            rows = connection.value(f"{query} AND table_name = {name}")
+            rows = connection.value(f"SELECT max(table_rows) FROM information_schema.tables WHERE {about}")
             bounds = json.loads(layout) if layout and layout.startswith("[") else self._cut(table, rows or 0)
         self._bounds[table.name] = bounds
         if table.capture != "log" or not table.key or table.foreign_keys or table.name in self._at_the_instant:
@@ -117,7 +116,7 @@ class MySQLSnapshot:
     def _query(
         self, connection: Connection, query: str, columns: Sequence[Column], declared: Sequence[Sequence[str]]
     ) -> Iterator[Rows]:
-        for chunk in results.chunks(connection.send(COMMAND.COM_QUERY, query.encode())):
+        for chunk in results.chunks(connection, query):
             try:
                 yield selected.convert(chunk, columns, declared, self._log.charsets)
             except (pa.ArrowInvalid, IndexError):
@@ -126,8 +125,7 @@ class MySQLSnapshot:
     def _cut(self, table: TableSchema, rows: int) -> list[str]:
         """The values of the key's first column at which parts begin, as SQL."""
         connection, leading = self._log.connection, table.details["leading"]
-        types = dict(zip((column.name for column in table.columns), table.details["types"], strict=True))
-        if not leading or (type_ := base_name(types[leading][0])) not in _COMPARABLE:
+        if not leading or (type_ := base_name(declared_types(table)[leading])) not in _COMPARABLE:
             return []
         column, name = quoted(leading), quoted_table(table)
         ((low, high),) = connection.rows(f"SELECT min({column}), max({column}) FROM {name}")

@@ -236,7 +236,7 @@ def test_a_refused_connection_says_what_to_correct(source):
     ids=["silent", "ssh", "cut short", "x protocol"],
 )
 def test_a_port_that_is_not_mysql_is_given_up_on(greeting, monkeypatch):
-    monkeypatch.setattr(server, "CONNECT_TIMEOUT", 0.5)
+    monkeypatch.setattr("cdc_mysql.connection.CONNECT_TIMEOUT", 0.5)
 
     def greet():
         with listener.accept()[0] as client, suppress(OSError):

@@ -42,9 +42,9 @@ from cdc_mysql.binlog.events import (
     Place,
 )
 from cdc_mysql.binlog.files import Files
-from cdc_mysql.binlog.table_maps import Name
 from cdc_mysql.links import Link
 from cdc_mysql.log import Dump
+from cdc_mysql.names import Name
 from cdc_mysql.origin import Origin
 from cdc_mysql.packets import Packets, frame
 from cdc_mysql.stream import MySQLStream

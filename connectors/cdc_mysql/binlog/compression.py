@@ -17,10 +17,10 @@ from cdc_mysql.binlog.events import (
     QUERY,
     SIZE,
     UPDATES,
-    Cursor,
     Damaged,
     Events,
 )
+from cdc_mysql.cursor import Cursor
 from cdc_mysql.packets import PADDING
 
 RUN_BYTES = 4 << 20

@@ -13,8 +13,8 @@ from cdc_mysql.binlog.images import Located
 from cdc_mysql.binlog.parts import Part, Parts, Unreadable, merged
 from cdc_mysql.binlog.runs import Run
 from cdc_mysql.binlog.statements import Effect
-from cdc_mysql.binlog.table_maps import Name
-from cdc_mysql.links import links_of, name_of, routes
+from cdc_mysql.links import links_of, routes
+from cdc_mysql.names import Name, name_of
 from cdc_mysql.values.logged import LoggedValues
 from cdc_mysql.values.numbers import padded
 

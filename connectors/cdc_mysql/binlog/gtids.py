@@ -9,19 +9,8 @@ import numpy as np
 from pymysqlreplication.gtid import Gtid
 
 from cdc_engine.buffers import Offsets
-from cdc_mysql.binlog.events import (
-    ANONYMOUS_GTID,
-    GTID,
-    HEADER,
-    MARIADB_GTID,
-    SERVER,
-    SIZE,
-    TAGGED_GTID,
-    TIME,
-    Cursor,
-    Events,
-    packed,
-)
+from cdc_mysql.binlog.events import ANONYMOUS_GTID, GTID, HEADER, MARIADB_GTID, SERVER, SIZE, TAGGED_GTID, TIME, Events
+from cdc_mysql.cursor import Cursor, packed
 
 _UUID, _NUMBER, _COMMITTED = HEADER + 1, HEADER + 17, HEADER + 42
 _HAS_ORIGINAL = 1 << 55

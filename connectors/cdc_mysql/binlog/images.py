@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cdc_engine.buffers import Bytes, Mask, Offsets, integers
-from cdc_mysql.binlog.events import DELETES, HEADER, UPDATES, WITH_EXTRA_DATA, WRITES, Damaged, Events, packed
-from cdc_mysql.binlog.table_maps import Field, Name
+from cdc_mysql.binlog.events import DELETES, HEADER, UPDATES, WITH_EXTRA_DATA, WRITES, Damaged, Events
+from cdc_mysql.binlog.table_maps import Field
+from cdc_mysql.cursor import packed
+from cdc_mysql.names import Name
 
 NO_IMAGE = -1
 _FLAGS, _BODY = HEADER + 6, HEADER + 8

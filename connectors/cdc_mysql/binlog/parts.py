@@ -15,7 +15,7 @@ from cdc_mysql.binlog.table_maps import Field
 from cdc_mysql.links import Route
 from cdc_mysql.values.columns import as_rows, binary
 from cdc_mysql.values.logged import LoggedValues
-from cdc_mysql.values.types import Converted, arrow_type, base_name
+from cdc_mysql.values.types import Converted, arrow_type, base_name, declared_types
 
 _TEXT_KINDS = {"char": T.STRING, "binary": T.STRING, "varchar": T.VARCHAR, "varbinary": T.VARCHAR}
 
@@ -40,7 +40,7 @@ class Parts:
     def __init__(self, table: TableSchema, data: Bytes, values: LoggedValues) -> None:
         self._table, self._data, self._values = table, data, values
         self._types = {column.name: column.type for column in table.columns}
-        self._declared = dict(zip(self._types, (base_name(type_) for type_, _ in table.details["types"]), strict=True))
+        self._declared = {name: base_name(type_) for name, type_ in declared_types(table).items()}
 
     def of_rows(self, located: Located) -> Iterator[Part | Unreadable]:
         form, before, after, transactions, _ = located

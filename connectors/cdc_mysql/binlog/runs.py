@@ -12,8 +12,8 @@ from cdc_mysql.binlog import table_maps
 from cdc_mysql.binlog.events import HEADER, PARTIAL_UPDATE, ROWS, SIZE, TABLE_MAP, Damaged, Events
 from cdc_mysql.binlog.images import NO_IMAGE, Form, Forms, Located
 from cdc_mysql.binlog.statements import Effect
-from cdc_mysql.binlog.table_maps import Name
-from cdc_mysql.packets import PADDING
+from cdc_mysql.names import Name
+from cdc_mysql.packets import with_padding
 
 _NO_BYTES, _NO_OFFSETS = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 
@@ -50,7 +50,7 @@ class Run:
         places = np.concatenate([_NO_OFFSETS, *(run.transactions for run in runs)])
         transactions, firsts = np.unique(places, return_index=True)
         times = np.concatenate([_NO_OFFSETS, *(run.times for run in runs)])[firsts]
-        data = np.concatenate([*(run.data for run in runs), np.frombuffer(PADDING, np.uint8)])
+        data = with_padding(*(run.data for run in runs))
         return cls(transactions, times, data, changes, [effect for run in runs for effect in run.effects])
 
 

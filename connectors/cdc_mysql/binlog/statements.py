@@ -6,8 +6,9 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from cdc_engine.buffers import Offsets
-from cdc_mysql.binlog.events import FLAGS, HEADER, LOAD_QUERY, USES_TEMPORARY_TABLE, Cursor, Events
-from cdc_mysql.binlog.table_maps import Name
+from cdc_mysql.binlog.events import FLAGS, HEADER, LOAD_QUERY, USES_TEMPORARY_TABLE, Events
+from cdc_mysql.cursor import Cursor
+from cdc_mysql.names import Name
 from cdc_mysql.values.charsets import Charsets
 
 _FIXED, _LOAD_FIXED = 13, 26

@@ -6,11 +6,12 @@ VECTOR nor MariaDB's compressed columns.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pymysqlreplication.constants import FIELD_TYPE as T
 
-from cdc_mysql.binlog.events import Cursor, Damaged
+from cdc_mysql.binlog.events import Damaged
+from cdc_mysql.cursor import Cursor
+from cdc_mysql.names import Name
 from cdc_mysql.values.numbers import decimal_groups
 
 VECTOR, BLOB_COMPRESSED, VARCHAR_COMPRESSED = 242, 140, 141
@@ -19,11 +20,6 @@ STRINGS = (T.STRING, T.VARCHAR, T.BLOB, BLOB_COMPRESSED, VARCHAR_COMPRESSED)
 _FRACTIONAL = {T.TIME2: 3, T.TIMESTAMP2: 4, T.DATETIME2: 5}
 _SIGNEDNESS, _DEFAULT_CHARSET, _CHARSETS, _NAMES, _SET_LABELS, _ENUM_LABELS = range(1, 7)
 _DEFAULT_LABEL_CHARSET, _LABEL_CHARSETS = 10, 11
-
-
-class Name(NamedTuple):
-    database: str
-    table: str
 
 
 @dataclass

@@ -16,10 +16,11 @@ from cdc_engine.batching import MAX_BATCH_BYTES
 from cdc_engine.buffers import Offsets, integers
 from cdc_mysql.binlog import events as kind
 from cdc_mysql.binlog.compression import inflated
-from cdc_mysql.binlog.events import FLAGS, HEADER, IGNORABLE, Cursor, Damaged, Events
+from cdc_mysql.binlog.events import FLAGS, HEADER, IGNORABLE, Damaged, Events
 from cdc_mysql.binlog.gtids import Gtids, beginnings
 from cdc_mysql.binlog.runs import Locator, Run
 from cdc_mysql.binlog.statements import ANYTHING, Effect, Statements, text_starts
+from cdc_mysql.cursor import Cursor
 
 _MARIADB_FLAGS, _STANDALONE, _PREPARED_XA = HEADER + 12, 1, 64
 _XA_END = re.compile(rb"XA (COMMIT|ROLLBACK) X'(\w*)',X'(\w*)',(-?\d+)")

@@ -130,6 +130,6 @@ class MySQLDialect:
         return installed.triggers(self._connection, self._objects)
 
     def _log_marks(self) -> list[str]:
-        schema, name = map(self._connection.escape, (self._objects.database, self._objects.log_name))
-        query = f"SELECT table_comment FROM information_schema.tables WHERE table_schema = {schema}"
-        return [mark for (mark,) in self._connection.rows(f"{query} AND table_name = {name}")]
+        about = self._connection.about(self._objects.database, self._objects.log_name)
+        found = self._connection.rows(f"SELECT table_comment FROM information_schema.tables WHERE {about}")
+        return [mark for (mark,) in found]

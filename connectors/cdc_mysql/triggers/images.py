@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from cdc_engine.changes import Rows, TableSchema
-from cdc_mysql.packets import PADDING, Block
-from cdc_mysql.server import quoted
+from cdc_mysql.names import quoted
+from cdc_mysql.packets import Block, with_padding
 from cdc_mysql.values import selected
 from cdc_mysql.values.charsets import Charsets
 from cdc_mysql.values.columns import FROM_BYTES
-from cdc_mysql.values.types import INTEGERS, base_name
+from cdc_mysql.values.types import INTEGERS, base_name, declared_types
 
 _NULL = b"\xfb"
 _SHORT = (*INTEGERS, "decimal", "float", "double", "bit", "year", "date", "time", "datetime", "timestamp")
@@ -21,8 +21,8 @@ _SHORT = (*INTEGERS, "decimal", "float", "double", "bit", "year", "date", "time"
 def expression(table: TableSchema, row: str, only: Collection[str] | None = None) -> str:
     """`row` is OLD or NEW. It is NULL if the image would be longer than max_allowed_packet."""
     fields = [
-        _field(f"{row}.{quoted(column.name)}", declared) if only is None or column.name in only else f"x'{_NULL.hex()}'"
-        for column, (declared, _) in zip(table.columns, table.details["types"], strict=True)
+        _field(f"{row}.{quoted(name)}", declared) if only is None or name in only else f"x'{_NULL.hex()}'"
+        for name, declared in declared_types(table).items()
     ]
     return f"CONCAT({', '.join(fields)})"
 
@@ -30,7 +30,7 @@ def expression(table: TableSchema, row: str, only: Collection[str] | None = None
 def rows(table: TableSchema, images: pa.Array, charsets: Charsets) -> Rows:
     _, bounds, data = images.fill_null(_NULL * len(table.columns)).buffers()
     offsets = np.frombuffer(bounds, np.int64, len(images) + 1)
-    padded = np.concatenate([np.frombuffer(data, np.uint8), np.frombuffer(PADDING, np.uint8)])
+    padded = with_padding(np.frombuffer(data, np.uint8))
     return selected.convert(Block(padded, offsets[:-1], offsets[1:]), table.columns, table.details["types"], charsets)
 
 

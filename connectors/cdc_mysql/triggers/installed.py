@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from cdc_mysql.server import Connection, quoted
+from cdc_mysql.connection import Connection
+from cdc_mysql.names import quoted
 from cdc_mysql.triggers.objects import Objects
 from cdc_triggers.names import MARK
 

@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
-from pymysql.constants import COMMAND
 
 from cdc_engine.changes import Column, Op, Rows, TableSchema
 from cdc_mysql import instant, results
-from cdc_mysql.binlog.table_maps import Name
 from cdc_mysql.definitions import Definitions
 from cdc_mysql.log import Log
+from cdc_mysql.names import Name
 from cdc_mysql.triggers import images, installed
 from cdc_mysql.triggers.objects import EVENTS, MOVED, NOW, Objects
 from cdc_mysql.values import selected
@@ -69,10 +68,9 @@ class MySQLLogTable:
             ) AS ids STRAIGHT_JOIN {self._name} FORCE INDEX (PRIMARY) ON id = entry
             ORDER BY last, entry
         """
-        for chunk in results.chunks(self._connection.send(COMMAND.COM_QUERY, query.encode())):
-            yield selected.convert(chunk, _COLUMNS, [("", "binary")] * len(_COLUMNS), self._log.charsets).values.cast(
-                ENTRIES
-            )
+        for chunk in results.chunks(self._connection, query):
+            rows = selected.convert(chunk, _COLUMNS, [("", "binary")] * len(_COLUMNS), self._log.charsets)
+            yield rows.values.cast(ENTRIES)
 
     def rows(self, table: TableSchema, found: pa.Array) -> Rows:
         return images.rows(table, found, self._log.charsets)
@@ -106,10 +104,10 @@ class MySQLLogTable:
             self.delete(id_ for (id_,) in found)
 
     def size(self) -> tuple[int, int]:
-        schema, name = map(self._connection.escape, (self._objects.database, self._objects.log_name))
+        about = self._connection.about(self._objects.database, self._objects.log_name)
         ((unread, stored),) = self._connection.rows(f"""
             SELECT coalesce(sum(32 + coalesce(length(image), 0)), 0), (
-                SELECT data_length FROM information_schema.tables WHERE table_schema = {schema} AND table_name = {name}
+                SELECT data_length FROM information_schema.tables WHERE {about}
             ) FROM {self._name} WHERE id > 0
         """)
         # The server's figure is an estimate, which lags.

@@ -4,7 +4,8 @@ from pymysql.constants import ER
 
 from cdc_engine.changes import Op, TableSchema
 from cdc_engine.connector import SourceSpec
-from cdc_mysql.server import DENIED, MISSING, quoted
+from cdc_mysql.names import quoted
+from cdc_mysql.server import DENIED, MISSING
 from cdc_mysql.triggers import images
 from cdc_triggers.dialect import NOTHING, UNREADABLE, Installation
 from cdc_triggers.names import fitted, mark_of, number, relation_of

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from cdc_engine.changes import TableSchema
 from cdc_engine.connector import Finding
-from cdc_mysql.checks import grant, may_read
+from cdc_mysql.checks import assignment, grant, may_read
 from cdc_mysql.log import Log
-from cdc_mysql.server import quoted
+from cdc_mysql.names import QUOTED, quoted
 from cdc_mysql.triggers.objects import TRANSACTIONS, Objects
 
 _ON_LOG = ("CREATE", "DROP", "SELECT", "INSERT", "UPDATE", "DELETE")
-_NAME = r"\*|`(?:[^`]|``)+`"
+_NAME = rf"\*|{QUOTED}"
 _GRANT = re.compile(rf"GRANT (.+?) ON ({_NAME})\.({_NAME}) TO ")
 
 
@@ -37,7 +37,7 @@ def lacking(log: Log, objects: Objects, tables: Sequence[TableSchema]) -> Iterat
         yield Finding(
             f"Source {source} keeps a binary log, and so lets only users with SUPER make triggers.",
             "Lift that rule" + ", in the configuration file too" * log.server.is_mariadb + ".",
-            (f"SET {'GLOBAL' if log.server.is_mariadb else 'PERSIST'} log_bin_trust_function_creators = ON",),
+            (assignment(log, "log_bin_trust_function_creators", "ON"),),
         )
     if not lock_mode:
         yield Finding(

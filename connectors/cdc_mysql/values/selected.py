@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cdc_engine.buffers import Bytes, Offsets
 from cdc_engine.changes import Column, Rows
-from cdc_mysql.binlog.events import packed
+from cdc_mysql.cursor import packed
 from cdc_mysql.packets import Block
 from cdc_mysql.values import times, types
 from cdc_mysql.values.charsets import Charsets, as_text

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from cdc_engine.changes import TableSchema
+
 INTEGERS = {"tinyint": 1, "smallint": 2, "mediumint": 3, "int": 4, "bigint": 8}
 _BY_NAME = {
     "year": "SMALLINT",
@@ -39,6 +41,11 @@ class Converted(NamedTuple):
     values: pa.Array
     strays: dict[int, str] = {}  # noqa: RUF012
     """By row, the text of each value that the type cannot hold."""
+
+
+def declared_types(table: TableSchema) -> dict[str, str]:
+    """By column, its type as the catalog spells it."""
+    return {column.name: type_ for column, (type_, _) in zip(table.columns, table.details["types"], strict=True)}
 
 
 def base_name(declared: str) -> str:
