@@ -434,6 +434,16 @@ class TestXA:
         assert rows(pipeline, "select count(distinct _valid_from) from shop_history.t where v = 'new'") == [(1,)]
         assert bool(read_again(pipeline)) == (limit == 1000)
 
+    @only_mariadb
+    def test_a_statement_is_not_forgotten_with_the_rows_that_are_too_many_to_hold(self, source, monkeypatch):
+        monkeypatch.setattr("cdc_mysql.binlog.transactions.MAX_BATCH_BYTES", 1000)
+        source.create("many", "id char(36) primary key")
+        pipeline = loaded(source, batch={"max_rows": 50})
+        with source.connect() as branch:
+            writes = "update t set v = 'x'; insert into many select uuid() from seq_1_to_999"
+            run(branch, f"set binlog_format = mixed; xa start 'x'; {writes}; xa end 'x'; xa prepare 'x'; xa commit 'x'")
+        catch_up(source, pipeline)
+
 
 @only_mariadb
 def test_a_time_that_a_client_made_up_does_not_move_the_history_into_the_future(source):

@@ -142,7 +142,8 @@ class Transactions:
     def _divert(self, diverted: list[Run], run: Run) -> None:
         held = sum(len(each.data) for runs in (diverted, *self.in_doubt.values()) for each in runs)
         if held + len(run.data) > MAX_BATCH_BYTES:
-            diverted[:] = [Run(effects=[(0, Effect(written=self._locator.mapped)), *run.effects])]
+            effects = (effect for each in (*diverted, run) for effect in each.effects)
+            diverted[:] = [Run(effects=[(0, Effect(written=self._locator.mapped)), *effects])]
         elif len(run):
             diverted.append(replace(run, data=run.data.copy()))
 
