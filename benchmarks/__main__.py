@@ -1,39 +1,87 @@
+"""Runs workloads, and writes their results as JSON, tables and plots."""
+
 import argparse
 import os
 import platform
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from importlib.metadata import version
-from typing import Any
+import re
+import sys
+from pathlib import Path
 
-from benchmarks import binlog, files
-from benchmarks.capture import bulk, oltp, snapshot
-from benchmarks.dimension import dimension
-from benchmarks.harness import bench, mysql_bench, server_bench
-from benchmarks.lake import trino
-from benchmarks.memory import memory
-from benchmarks.polling import poll
-from benchmarks.star import star
+import psutil
 
-WORKLOADS: dict[str, tuple[Callable[[], AbstractContextManager[Any]], Callable[[Any, float, int], None]]] = {
-    **{workload.__name__: (bench, workload) for workload in (bulk, oltp, snapshot, poll, memory, dimension, star)},
-    "file": (files.folder, files.full_file),
-    **{f"pg-{workload.__name__}": (server_bench, workload) for workload in (bulk, oltp, star)},
-    "trino": (bench, trino),
-    "mysql-bulk": (mysql_bench, binlog.bulk),
-    "mysql-oltp": (mysql_bench, binlog.oltp),
-}
+from benchmarks import tables, targets
+from benchmarks.results import Results
+from benchmarks.workloads import WORKLOADS
 
-parser = argparse.ArgumentParser("python -m benchmarks", description="Each workload starts a server of its own.")
-parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}; default: all")
-parser.add_argument("--scale", type=float, default=1.0, help="a share of the full size")
-parser.add_argument("--repeats", type=int, default=3, help="the median of this many runs is reported")
-arguments = parser.parse_args()
-if unknown := set(arguments.workloads) - WORKLOADS.keys():
-    parser.error(f"no workload is called {', '.join(unknown)}")
+SIZES = {"tiny": (0.002, 1), "quick": (0.1, 1), "full": (1.0, 3)}
+"""A share of the full size, and how often each run is made."""
 
-print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, DuckDB {version('duckdb')}")
-for name in arguments.workloads or WORKLOADS:
-    set_up, workload = WORKLOADS[name]
-    with set_up() as fresh:
-        workload(fresh, arguments.scale, arguments.repeats)
+
+def main() -> int:
+    arguments = _arguments()
+    scale, repeats = SIZES[arguments.size]
+    folder: Path = arguments.out
+    folder.mkdir(parents=True, exist_ok=True)
+    results, is_sound = _earlier(folder / "results.json"), True
+    for name in arguments.workloads or [name for name, workload in WORKLOADS.items() if workload.by_default]:
+        print(f"## {name}\n", flush=True)
+        results.workloads[name] = outcome = WORKLOADS[name].run(
+            arguments.scale or scale, arguments.repeats or repeats, with_peers=not arguments.no_peers
+        )
+        print(tables.of_outcome(outcome), flush=True)
+        results.save(folder / "results.json")
+        is_sound &= bool(outcome.figures)
+    _publish(results, folder)
+    print(f"{targets.table(results)}\nThe figures, tables and plots are in {folder}.")
+    return 0 if is_sound else 1
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("make bench ARGS=", description="Each workload starts servers of its own.")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
+    parser.add_argument("--size", choices=SIZES, default="quick", help="default: quick, a tenth of the full size")
+    parser.add_argument("--scale", type=float, help="another share of the full size, from 0.002 on")
+    parser.add_argument("--repeats", type=int, help="the median of this many runs is reported")
+    parser.add_argument("--no-peers", action="store_true", help="install and run no other tool")
+    parser.add_argument("--out", type=Path, default=Path("bench-results"), help="default: bench-results")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - WORKLOADS.keys():
+        parser.error(f"no workload is called {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+    if arguments.scale is not None and not arguments.scale >= SIZES["tiny"][0]:
+        parser.error(f"--scale must be at least {SIZES['tiny'][0]}")
+    if arguments.repeats is not None and arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    return arguments
+
+
+def _earlier(path: Path) -> Results:
+    """Workloads that are not run again keep their figures, if those are from this machine."""
+    about = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
+    machine = {
+        "processor": f"{os.cpu_count()} cores of {named[1] if named else platform.machine()}",
+        "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GB",
+        "system": f"{platform.system()}, Python {platform.python_version()}",
+    }
+    return earlier if path.exists() and (earlier := Results.load(path)).machine == machine else Results(machine, {})
+
+
+def _publish(results: Results, folder: Path) -> None:
+    page = ["# Results\n", f"{'; '.join(results.machine.values())}.\n", targets.table(results)]
+    plots = targets.plot(results)
+    for name, workload in WORKLOADS.items():
+        if outcome := results.workloads.get(name):
+            versions = ", ".join(f"{program} {version}" for program, version in outcome.versions.items())
+            page += [
+                f"## {name}\n",
+                f"At {outcome.scale:g} of the full size; {versions}.\n",
+                tables.of_outcome(outcome),
+            ]
+            plots |= workload.plot(outcome) if outcome.figures else {}
+    for stem, plot in plots.items():
+        plot.savefig(folder / f"{stem}.png", dpi=100)
+        page.append(f"![{stem}]({stem}.png)\n")
+    (folder / "results.md").write_text("\n".join(page))
+
+
+sys.exit(main())

@@ -11,7 +11,8 @@ from pathlib import Path
 import duckdb
 import yaml
 
-from benchmarks.harness import Failed, Run, report, timed
+from benchmarks.harness import CDC, Failed, Run, figures, timed
+from benchmarks.results import Findings
 
 TYPES = {
     "id": "bigint",
@@ -41,7 +42,7 @@ def folder() -> Iterator[Path]:
         yield Path(name)
 
 
-def full_file(folder: Path, scale: float, repeats: int) -> None:
+def full_file(folder: Path, scale: float, repeats: int) -> Findings:
     rows = int(5_000_000 * scale)
     table = {"dated": "orders_%Y-%m-%d.csv", "key": "id", "columns": TYPES}
     config = {"name": "bench", "sources": {"erp": {"path": "landing", "tables": {"orders": table}}}}
@@ -61,12 +62,8 @@ def full_file(folder: Path, scale: float, repeats: int) -> None:
             shutil.copy(folder / "before", folder / "warehouse.duckdb")
             ours.append(_run_once(folder))
             _check(folder)
-        seconds = {
-            "DuckDB loads the file": [run.seconds for run in plain],
-            "cdc run --once": [run.seconds for run in ours],
-            "cdc, the first file": [first.seconds],
-        }
-        report(f"file: {rows:,} rows, {title}, 1% changed", seconds, [first, *ours])
+        for subject, runs in {"cdc": ours, "DuckDB, just loading it": plain, "cdc, the first file": [first]}.items():
+            yield from figures(subject, runs, at={"order": title})
 
 
 def _deliver(folder: Path, day: int, rows: int, order: str) -> None:
@@ -76,7 +73,7 @@ def _deliver(folder: Path, day: int, rows: int, order: str) -> None:
 
 
 def _run_once(folder: Path) -> Run:
-    return timed([Path(sys.executable).with_name("cdc"), "run", "--once"], folder)
+    return timed([CDC, "run", "--once"], folder)
 
 
 def _check(folder: Path) -> None:
@@ -86,4 +83,4 @@ def _check(folder: Path) -> None:
         with duckdb.connect(folder / f"{database}.duckdb") as connection:
             found.append(connection.execute(summary.format(table)).fetchall())
     if found[0] != found[1]:
-        raise Failed(f"The result is wrong, so there is no figure: {found[1]} is not {found[0]}.")
+        raise Failed(f"The result is wrong: {found[1]} is not {found[0]}.")

@@ -7,20 +7,23 @@ import tempfile
 import venv
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from statistics import median
 from typing import Any, Generic, TypeVar
 
 import yaml
 
-from benchmarks.warehouses import Database, File, warehouse_server
+from benchmarks.results import Figure
+from benchmarks.warehouses import Database, File
 from cdc_engine import Pipeline
 from cdc_engine.demo.servers import MySQL, Postgres
 
 PEERS = Path(__file__).parent.parent / ".peers"
+CDC = Path(sys.executable).with_name("cdc")
 SLOT = "cdc_bench_shop"
+_ROOMY = {"max_wal_size": "20GB", "shared_buffers": "1GB"}
 Server = TypeVar("Server", Postgres, MySQL)
 
 # A process inherits its parent's peak memory, so a small parent does the measuring.
@@ -35,14 +38,14 @@ sys.exit(status != 0)
 """
 
 
-class Failed(SystemExit):
-    """A program failed or its result is wrong. It ends the run, unless the program is a peer in a race."""
+class Failed(Exception):
+    """A program failed or its result is wrong. The workload then has no figures, unless the program is a peer."""
 
 
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    peak_megabytes: float
+    peak_megabytes: float | None
     output: str
 
     @property
@@ -52,12 +55,20 @@ class Run:
         return float(sum(event["seconds"] for event in events if event["event"] == "models updated"))
 
 
-@dataclass(frozen=True)
+@dataclass
 class AnyBench(ABC, Generic[Server]):
     server: Server
     folder: Path
+    closing: ExitStack
     database: Database | None = None
     """The warehouse, if it is on a server."""
+    with_peers: bool = True
+    _answers: dict[str, list[tuple[Any, ...]]] | None = field(default=None, init=False)
+
+    @cached_property
+    def second_server(self) -> Postgres:
+        """To write to. The source's log would otherwise grow with each run."""
+        return self.closing.enter_context(Postgres(**_ROOMY, wal_level="replica"))
 
     @property
     def warehouse(self) -> Database | File:
@@ -84,7 +95,7 @@ class AnyBench(ABC, Generic[Server]):
         (self.folder / "cdc.yaml").write_text(yaml.safe_dump(config))
 
     def cdc(self, *arguments: str) -> Run:
-        return timed([Path(sys.executable).with_name("cdc"), *arguments], self.folder)
+        return timed([CDC, *arguments], self.folder)
 
     def program(self, name: str, *arguments: str) -> Run:
         """One of the server's."""
@@ -95,20 +106,40 @@ class AnyBench(ABC, Generic[Server]):
         self.expect(in_source, [tuple(row.values()) for row in result.to_pylist()])
 
     def check_table(self, table: str, *columns: str) -> None:
-        in_source, in_duckdb = self.table_queries(table, columns)
-        if self.database:
-            self.expect(in_source, self.database.sql(in_source.replace(f"from {table}", f"from shop.{table}")))
-        else:
-            self.check(in_source, in_duckdb)
+        self.check_tables({table: columns})
 
-    def table_queries(self, table: str, columns: Sequence[str]) -> tuple[str, str]:
-        """The row count and a checksum, of the source's table and of its copy in DuckDB."""
-        in_source, in_duckdb = self.checksums(table, columns)
-        return f"select count(*), {in_source} from {table}", f"select count(*), {in_duckdb} from shop.{table}"
+    def check_tables(self, checked: Mapping[str, Sequence[str]]) -> None:
+        in_source, in_copy = self.summaries(checked, on_server=self.database is not None)
+        if self.database:
+            self.expect(in_source, self.database.sql(in_copy))
+        else:
+            self.check(in_source, in_copy)
+
+    def summaries(
+        self, checked: Mapping[str, Sequence[str]], *, on_server: bool = False, copies: str = "shop.{}"
+    ) -> tuple[str, str]:
+        """Each table's row count and checksum: in the source, and in a copy in DuckDB or else on a server."""
+        in_source, in_copy = [], []
+        for table, columns in checked.items():
+            own, duckdb = self.checksums(table, columns)
+            select = f"select '{table}' as name, count(*) as size, "
+            in_source.append(f"{select}{own} from {table}")
+            in_copy.append(f"{select}{own if on_server else duckdb} from {copies.format(table)}")
+        return " union all ".join(in_source), " union all ".join(in_copy)
 
     def expect(self, in_source: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        if (found := sorted(rows)) != (expected := sorted(self.sql(in_source))):
-            raise Failed(f"The result is wrong, so there is no figure: {found[:3]} is not {expected[:3]}.")
+        answers = {} if self._answers is None else self._answers
+        if in_source not in answers:
+            answers[in_source] = sorted(self.sql(in_source))
+        if (found := sorted(rows)) != (expected := answers[in_source]):
+            raise Failed(f"The result is wrong: {found[:3]} is not {expected[:3]}.")
+
+    @contextmanager
+    def source_at_rest(self) -> Iterator[None]:
+        """Its checksums take longer than the runs, so meanwhile each is computed once."""
+        self._answers = {}
+        yield
+        self._answers = None
 
 
 class Bench(AnyBench[Postgres]):
@@ -155,15 +186,16 @@ def _duckdb_checksum(columns: Sequence[str]) -> str:
 
 @contextmanager
 def bench() -> Iterator[Bench]:
-    with Postgres(max_wal_size="20GB", shared_buffers="1GB") as server, tempfile.TemporaryDirectory() as folder:
-        yield Bench(server, Path(folder))
+    with Postgres(**_ROOMY) as server, tempfile.TemporaryDirectory() as folder, ExitStack() as closing:
+        yield Bench(server, Path(folder), closing)
 
 
 @contextmanager
 def server_bench() -> Iterator[Bench]:
     """With a PostgreSQL warehouse."""
-    with bench() as plain, warehouse_server() as server:
-        yield replace(plain, database=Database(server, "warehouse").create())
+    with bench() as fresh:
+        fresh.database = Database(fresh.second_server, "warehouse").create()
+        yield fresh
 
 
 @contextmanager
@@ -179,10 +211,10 @@ def mysql_bench() -> Iterator[MySQLBench]:
         innodb_flush_log_at_trx_commit=0,
         cte_max_recursion_depth=2**32 - 1,
     )
-    with server, tempfile.TemporaryDirectory() as folder:
+    with server, tempfile.TemporaryDirectory() as folder, ExitStack() as closing:
         with server.connect() as connection:
             connection.query("create database shop")
-        yield MySQLBench(server, Path(folder))
+        yield MySQLBench(server, Path(folder), closing)
 
 
 def timed(
@@ -213,12 +245,12 @@ def peer_environment(name: str, sign: str, *requirements: str) -> Path:
     return folder
 
 
-def report(title: str, seconds: Mapping[str, Sequence[float]], runs: Sequence[Run] = ()) -> None:
-    """The first entry is the one that the others are measured against."""
-    print(f"\n{title}")
-    base = median(next(iter(seconds.values())))
-    for name, times in seconds.items():
-        spread = f"({min(times):.2f} to {max(times):.2f})"
-        print(f"  {name:<42} {median(times):7.2f} s  {spread:<18} {base / median(times):6.2f}x", flush=True)
-    if runs:
-        print(f"  peak memory of cdc: {max(run.peak_megabytes for run in runs):,.0f} MB")
+def figures(
+    subject: str, runs: Sequence[Run], *, work: int = 0, at: Mapping[str, float | str] | None = None
+) -> Iterator[Figure]:
+    """With `work`, which counts rows or changes, also a rate."""
+    yield Figure(subject, "time", "s", [run.seconds for run in runs], at or {})
+    if work:
+        yield Figure(subject, "rate", "rows/s", [work / run.seconds for run in runs], at or {})
+    if peaks := [run.peak_megabytes for run in runs if run.peak_megabytes]:
+        yield Figure(subject, "peak memory", "MB", peaks, at or {})

@@ -2,14 +2,15 @@
 
 import yaml
 
-from benchmarks.capture import NEW_ORDERS, ORDERS
-from benchmarks.harness import Bench, report
+from benchmarks import orders
+from benchmarks.harness import Bench, figures
+from benchmarks.results import Findings
 from cdc_engine.demo.servers.trino import Trino
 
 
-def trino(bench: Bench, scale: float, repeats: int) -> None:
+def trino(bench: Bench, scale: float, repeats: int) -> Findings:
     rows = int(1_000_000 * scale)
-    bench.sql(f"{ORDERS}; {NEW_ORDERS.format(first=1, last=rows)}")
+    bench.sql(orders.filled(rows))
     with Trino() as cluster:
         config = {"name": "bench", "warehouse": cluster.url, "sources": {"shop": {"url": bench.url, "tables": "*"}}}
         (bench.folder / "cdc.yaml").write_text(yaml.safe_dump(config))
@@ -20,4 +21,5 @@ def trino(bench: Bench, scale: float, repeats: int) -> None:
                 runs.setdefault(f"cdc run --once, {changes:,} updates", []).append(bench.cdc("run", "--once"))
             summary = "select count(*), sum(qty), sum(amount) from {}"
             bench.check(summary.format("orders"), summary.format("shop.orders"))
-    report(f"trino: {rows:,} rows", {name: [run.seconds for run in each] for name, each in runs.items()})
+    for subject, each in runs.items():
+        yield from figures(subject, each)

@@ -2,40 +2,37 @@
 
 import json
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from statistics import median
 from typing import Any
 
 import yaml
 
-from benchmarks.capture import CHECKED, NEW_ORDERS, ORDERS
-from benchmarks.harness import Bench, Failed
+from benchmarks import orders
+from benchmarks.harness import CDC, Bench, Failed
+from benchmarks.results import Figure, Findings
 
 TIMESTAMP = {"capture": "timestamp", "cursor": "updated_at", "sweep": "1d"}
 
 
-def poll(bench: Bench, scale: float, repeats: int) -> None:
+def poll(bench: Bench, scale: float, repeats: int) -> Findings:
     for rows in (int(1_000_000 * scale), int(10_000_000 * scale)):
-        bench.sql(f"drop table if exists orders; {ORDERS}; {NEW_ORDERS.format(first=1, last=rows)}")
+        bench.sql(orders.filled(rows))
         bench.sql("update orders set updated_at = now() where id = 1; create index on orders (updated_at)")
         bench.sql("vacuum analyze orders")
-        print(f"\npoll: {rows:,} rows")
         with _polls(bench, TIMESTAMP) as polls:
-            print(f"  {'timestamp, with a sweep':<42} {next(polls)['seconds']:7.2f} s", flush=True)
+            yield Figure("timestamp, with a sweep", "time", "s", [next(polls)["seconds"]], {"rows": rows})
             for changes in (0, 1000, 100_000):
-                _measure(bench, polls, "timestamp", rows, min(changes, rows // 10), repeats)
+                yield from _measure(bench, polls, "timestamp", rows, min(changes, rows // 10), repeats)
         with _polls(bench, {"capture": "compare"}) as polls:
             for changes in (0, 100):
-                _measure(bench, polls, "compare", rows, changes, repeats)
+                yield from _measure(bench, polls, "compare", rows, changes, repeats)
 
 
 def _measure(
     bench: Bench, polls: Iterator[Mapping[str, Any]], title: str, rows: int, changes: int, repeats: int
-) -> None:
+) -> Findings:
     measured = []
     for repeat in range(repeats):
         if changes:
@@ -44,8 +41,8 @@ def _measure(
         # Polls that look at the last seconds again are not the ones to be timed, and are waited out.
         measured.append(next(each for each in polls if each["changed"] == changes and (changes or each["rows"] < 10)))
         next(each for each in polls if each["rows"] < 10)
-    seconds, read = (median(each[field] for each in measured) for field in ("seconds", "rows"))
-    print(f"  {f'{title}, {changes:,} changes':<42} {seconds:7.2f} s  {read:>10,.0f} rows read", flush=True)
+    for measure, unit, field in (("time", "s", "seconds"), ("read", "rows", "rows")):
+        yield Figure(f"{title}, {changes:,} changes", measure, unit, [each[field] for each in measured], {"rows": rows})
 
 
 @contextmanager
@@ -57,8 +54,7 @@ def _polls(bench: Bench, options: Mapping[str, str]) -> Iterator[Iterator[Mappin
     bench.cdc("snapshot")
     time.sleep(5)
     bench.cdc("run", "--once")
-    command: list[str | Path] = [Path(sys.executable).with_name("cdc"), "run", "--verbose"]
-    with subprocess.Popen(command, cwd=bench.folder, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([CDC, "run", "--verbose"], cwd=bench.folder, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield (event for event in map(json.loads, process.stderr or ()) if event["event"] == "table read")
         finally:
@@ -66,4 +62,4 @@ def _polls(bench: Bench, options: Mapping[str, str]) -> Iterator[Iterator[Mappin
             process.communicate()
     if process.returncode:
         raise Failed("cdc failed.")
-    bench.check_table("orders", *CHECKED)
+    bench.check_table("orders", *orders.CHECKED)

@@ -1,11 +1,11 @@
 """Where a contestant writes, with a way back to how that was before the backlog."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import duckdb
 
 from cdc_engine.demo.servers import Postgres
 
@@ -17,6 +17,10 @@ class File:
     @property
     def setting(self) -> str:
         return str(self.path)
+
+    def sql(self, query: str) -> list[tuple[Any, ...]]:
+        with duckdb.connect(self.path, read_only=True) as connection:
+            return connection.sql(query).fetchall()
 
     def save(self) -> None:
         shutil.copy(self.path, self.path.with_name("start"))
@@ -56,10 +60,3 @@ class Database:
         with self.server.connect() as connection:
             for statement in statements:
                 connection.execute(statement.encode())
-
-
-@contextmanager
-def warehouse_server() -> Iterator[Postgres]:
-    """Not the source's, whose log would otherwise grow with each run."""
-    with Postgres(max_wal_size="20GB", shared_buffers="1GB", wal_level="replica") as server:
-        yield server

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.harness import SLOT, Bench, Failed, MySQLBench, Run, peer_environment, timed
-from benchmarks.race import Peer, patience
+from benchmarks.logs.race import Backlog
+from benchmarks.peers import Peer, patience
 
 VERSION = "3.6.3"
 _COMMON = {
@@ -50,9 +51,10 @@ _MYSQL = {
 
 
 class Debezium(Peer):
-    name = f"Debezium {VERSION}, warm and with no sink"
+    name = f"Debezium {VERSION}"
 
-    def __init__(self, bench: Bench | MySQLBench) -> None:
+    def __init__(self, bench: Bench | MySQLBench, backlog: Backlog) -> None:
+        self._changes = backlog.changes
         self._bench, self._folder, self._start = bench, bench.folder / "debezium", bench.folder / "debezium-start"
         login = {"database.port": bench.server.port, "database.password": bench.server.password}
         self._properties = _COMMON | login | (_MYSQL if isinstance(bench, MySQLBench) else _POSTGRES)
@@ -66,8 +68,9 @@ class Debezium(Peer):
             self._run(1, {"heartbeat.interval.ms": 100, "offset.flush.interval.ms": 0})
         shutil.copytree(self._folder, self._start)
 
-    def drain(self, changes: int) -> Run:
+    def run(self) -> Run:
         """The time is what the backlog would take at the rate of its second half."""
+        changes = self._changes
         shutil.rmtree(self._folder)
         shutil.copytree(self._start, self._folder)
         run = self._run(changes, {})

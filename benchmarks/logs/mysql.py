@@ -1,14 +1,15 @@
 """Draining a backlog from MySQL's binlog, beside ingestr and Debezium. Merely copying the log is the limit."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import backlogs
 from benchmarks.harness import Failed, MySQLBench, Run
+from benchmarks.logs import backlogs
+from benchmarks.logs.race import Backlog, race
+from benchmarks.peers import Peer
 from benchmarks.peers.debezium import Debezium
-from benchmarks.peers.ingestr import Ingestr
-from benchmarks.race import Checked, Peer, race
+from benchmarks.peers.ingestr import IngestrLog
+from benchmarks.results import Findings
 
 ORDERS = """
     create table orders (id bigint primary key, customer_id int, status text, amount decimal(12, 2), qty int,
@@ -44,7 +45,7 @@ BANK = """
 _SEEDED = "set rand_seed1 = 123456789, rand_seed2 = 987654321"
 
 
-def bulk(bench: MySQLBench, scale: float, repeats: int) -> None:
+def bulk(bench: MySQLBench, scale: float, repeats: int) -> Findings:
     def write() -> None:
         with bench.server.connect("shop") as connection, connection.cursor() as cursor:
             cursor.execute(_SEEDED)
@@ -61,10 +62,10 @@ def bulk(bench: MySQLBench, scale: float, repeats: int) -> None:
                 connection.commit()
 
     bench.sql(ORDERS)
-    _drain(bench, "mysql-bulk", write, backlogs.bulk_changes(scale), {"orders": CHECKED}, repeats)
+    return _drain(bench, Backlog(write, backlogs.bulk_changes(scale), {"orders": CHECKED}), repeats)
 
 
-def oltp(bench: MySQLBench, scale: float, repeats: int) -> None:
+def oltp(bench: MySQLBench, scale: float, repeats: int) -> Findings:
     def write() -> None:
         bench.sql(f"{_SEEDED}; call transact({backlogs.oltp_transactions(scale)}, {branches})")
 
@@ -77,11 +78,11 @@ def oltp(bench: MySQLBench, scale: float, repeats: int) -> None:
         insert into pgbench_accounts select n, (n + 99999) div 100000, 0, repeat('x', 84)
         from {_series(1, 100_000 * branches)}
     """)
-    _drain(bench, "mysql-oltp", write, backlogs.oltp_changes(scale), backlogs.OLTP_CHECKED, repeats)
+    return _drain(bench, Backlog(write, backlogs.oltp_changes(scale), backlogs.OLTP_CHECKED), repeats)
 
 
 class _Mysqlbinlog(Peer):
-    name = "mysqlbinlog --raw, the limit"
+    name = "mysqlbinlog --raw"
 
     def __init__(self, bench: MySQLBench) -> None:
         self._bench = bench
@@ -91,7 +92,7 @@ class _Mysqlbinlog(Peer):
         self._bench.sql("flush binary logs")
         self._first = self._bench.sql("show binary logs")[-1][0]
 
-    def drain(self, changes: int) -> Run:
+    def run(self) -> Run:
         server = self._bench.server
         login = "--host=127.0.0.1", f"--port={server.port}", "--user=root", f"--password={server.password}"
         options = "--read-from-remote-server", "--get-server-public-key", "--raw", "--to-last-log"
@@ -105,19 +106,18 @@ class _Mysqlbinlog(Peer):
         return run
 
 
-def _drain(
-    bench: MySQLBench, name: str, write: Callable[[], None], changes: int, checked: Checked, repeats: int
-) -> None:
+def _drain(bench: MySQLBench, backlog: Backlog, repeats: int) -> Findings:
     """No reader keeps state on the source, so there is nothing to rewind."""
 
     def write_and_settle() -> None:
-        write()
+        backlog.write()
         # Or else the server would write its dirty pages during the first runs.
-        bench.sql(f"flush tables {', '.join(checked)} for export")
+        bench.sql(f"flush tables {', '.join(backlog.checked)} for export")
 
     # With several tables, ingestr stalls short of the end.
-    peers = _Mysqlbinlog(bench), *([] if len(checked) > 1 else [Ingestr(bench, checked)]), Debezium(bench)
-    race(bench, name, peers, write_and_settle, changes, checked, repeats)
+    ingestr = [] if len(backlog.checked) > 1 else [IngestrLog(bench, backlog)]
+    peers = *ingestr, Debezium(bench, backlog), _Mysqlbinlog(bench)
+    return race(bench, backlog._replace(write=write_and_settle), peers, repeats)
 
 
 def _series(first: int, last: int) -> str:

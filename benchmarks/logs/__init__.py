@@ -1,0 +1,1 @@
+"""Races to drain a backlog from a log: `cdc run --once` against other readers of the same log."""
