@@ -45,6 +45,7 @@ class Score(NamedTuple):
 
 
 _DEBEZIUM, _INGESTR, _SINKS = Side(("Debezium",)), Side(("ingestr",)), Side(("ingestr", "PostgreSQL's own"))
+_DBT_STEP = Side("dbt", "models alone")
 _MEMORY = Side(("Debezium",), "peak memory"), 1, Side("cdc", "peak memory")
 TARGETS = (
     Target("bulk", "PostgreSQL log, bulk", Side(("pg_recvlogical",)), 2),
@@ -58,6 +59,11 @@ TARGETS = (
     Target("snapshot", "Snapshot", _INGESTR, 1.5),
     Target("pg-bulk", "Into PostgreSQL, bulk", _INGESTR, 2),
     Target("pg-oltp", "Into PostgreSQL, oltp", _INGESTR, 2),
+    Target("dimension", "Dimension, models alone", _DBT_STEP, 4, Side("cdc", "models alone")),
+    Target("dimension", "Dimension, whole process", _DBT_STEP, 4),
+    Target("star", "Star, models alone", Side("cdc rebuild", "models alone"), 10, Side("cdc", "models alone")),
+    Target("star", "Star, whole process", Side("cdc rebuild"), 10),
+    Target("star", "Commit to visible, p99", Side("dbt"), 10, Side("cdc", "latency p99")),
     *(
         Target("file", f"Full file, {at['order']}", Side(("DuckDB",), at=at), 0.5, Side("cdc", at=at))
         for at in ({"order": "in key order"}, {"order": "shuffled"})

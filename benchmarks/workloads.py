@@ -1,18 +1,23 @@
 """Every workload by name, with the servers that it starts."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 import matplotlib.figure
 
-from benchmarks import files
+from benchmarks import files, strategies
 from benchmarks.growth import growth
 from benchmarks.harness import AnyBench, Failed, bench, mysql_bench, server_bench
 from benchmarks.lake import trino
 from benchmarks.logs import mysql, postgres
+from benchmarks.models.crossover import crossover
+from benchmarks.models.dimension import dimension
+from benchmarks.models.freshness import freshness
+from benchmarks.models.plots import plot_crossover, plot_freshness
+from benchmarks.models.star import star
 from benchmarks.polling import poll
 from benchmarks.results import Absence, Figure, Findings, Outcome
 from benchmarks.snapshot import snapshot
@@ -46,6 +51,9 @@ class Workload:
 
 
 WORKLOADS = {
+    "strategies": Workload(nullcontext, lambda _, *size: strategies.strategies(*size), strategies.plot),
+    "crossover": Workload(bench, crossover, plot_crossover),
+    "freshness": Workload(bench, freshness, plot_freshness),
     "bulk": Workload(bench, postgres.bulk),
     "oltp": Workload(bench, postgres.oltp),
     "wide": Workload(bench, postgres.wide_rows),
@@ -55,8 +63,11 @@ WORKLOADS = {
     "snapshot": Workload(bench, snapshot),
     "pg-bulk": Workload(server_bench, postgres.bulk),
     "pg-oltp": Workload(server_bench, postgres.oltp),
+    "dimension": Workload(bench, dimension),
+    "star": Workload(bench, star),
     "file": Workload(files.folder, files.full_file),
     "growth": Workload(bench, growth),
     "poll": Workload(bench, poll, by_default=False),
+    "pg-star": Workload(server_bench, star, by_default=False),
     "trino": Workload(bench, trino, by_default=False),
 }
