@@ -45,7 +45,8 @@ class Failed(Exception):
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    peak_megabytes: float | None
+    peak_megabytes: float
+    """0 if it is not known."""
     output: str
 
     @property

@@ -14,12 +14,13 @@ IDLE_INTERVAL = 5.0
 
 
 class Run(Protocol):
-    """A stretch of the log, not decoded yet. Its length is about its number of changes."""
+    """A stretch of the log, not decoded yet."""
 
     @property
     def data(self) -> Bytes: ...
 
-    def __len__(self) -> int: ...
+    @property
+    def change_count(self) -> int: ...
 
 
 R = TypeVar("R", bound=Run)
@@ -44,10 +45,14 @@ class Batcher(Generic[R]):
     def has_commits(self) -> bool:
         return bool(self._whole)
 
+    @property
+    def is_full(self) -> bool:
+        return self._rows >= self._spec.max_rows or self._bytes >= MAX_BATCH_BYTES
+
     def add(self, run: R, *, ends_at_commit: bool) -> None:
         """A run that does not end at a commit has none in it."""
         self._open.append(run)
-        self._rows, self._bytes = self._rows + len(run), self._bytes + len(run.data)
+        self._rows, self._bytes = self._rows + run.change_count, self._bytes + len(run.data)
         self.inside_transaction = not ends_at_commit
         if ends_at_commit:
             if not self._whole:
@@ -57,7 +62,7 @@ class Batcher(Generic[R]):
 
     def take(self, *, is_last: bool, knows_time: bool) -> Due[R] | None:
         """The next batch, if it is due. One without changes is only worth having if the reader `knows_time`."""
-        now, is_full = time.monotonic(), self._rows >= self._spec.max_rows or self._bytes >= MAX_BATCH_BYTES
+        now, is_full = time.monotonic(), self.is_full
         if self._whole:
             wait = max(self._spec.max_wait, BACKLOG_WAIT if self.is_behind else 0)
             is_due = is_full or now - self._waiting_since >= wait
@@ -69,5 +74,5 @@ class Batcher(Generic[R]):
         if not (is_due or is_last):
             return None
         runs, self._whole, self._last_batch = self._whole, [], now
-        self._rows, self._bytes = sum(map(len, self._open)), sum(len(run.data) for run in self._open)
+        self._rows, self._bytes = sum(run.change_count for run in self._open), sum(len(run.data) for run in self._open)
         return Due(runs, ends_at_commit=True)

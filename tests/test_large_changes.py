@@ -3,6 +3,7 @@
 import pytest
 
 from cdc_engine.staging import slices
+from cdc_engine.staging import versions as versioning
 from cdc_engine.warehouse import embedded
 from tests.support import warehouses
 from tests.support.checks import assert_equal, versions
@@ -11,6 +12,7 @@ from tests.support.projects import rows
 
 def test_a_change_that_is_applied_in_slices_of_keys_gives_every_version(source, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_KEYS", 7)
+    monkeypatch.setattr(versioning, "FEW_CHANGES", 0)
     source.sql("create table t (id int primary key, v text); insert into t select generate_series(1, 50), 'a'")
     pipeline = source.project()
     pipeline.snapshot()

@@ -68,7 +68,7 @@ class Subscription(_SlotReader):
                 connection.execute("drop subscription peer")
         in_source, _ = self._bench.summaries(self._backlog.checked)
         self._bench.expect(in_source, self._copy.sql(in_source))
-        return Run(ended - started, None, "")
+        return Run(ended - started, 0, "")
 
     def _await(self, query: str) -> float:
         deadline = time.perf_counter() + patience(self._backlog.changes)

@@ -1,5 +1,6 @@
 """The `cdc` program."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -55,8 +56,13 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # After each statement, the writer waits this long for a thread that is decoding. The default is 5 ms.
     sys.setswitchinterval(0.0005)
+    # Imports make objects by the hundred thousand and hardly any garbage. The default looks for some after 700.
+    gc.set_threshold(100_000)
     try:
         app(_command_first(sys.argv[1:]), prog_name="cdc")
     except CdcError as error:
         print(f"Error: {error.problem}\n{error.remedy}", file=sys.stderr)
         sys.exit(error.exit_status)
+    finally:
+        # Spares the collection at exit.
+        gc.freeze()

@@ -98,8 +98,8 @@ class PendingChanges:
                 # Reading the table again tells a passing duplicate from one that stays.
                 raise absent.UnknownRow
             if not self._truncations:
-                applied = apply_changes(session, self.table, changes, batch, only_inserts=self._only_inserts)
-                return Tally(self._row_changes, applied)
+                known = versions.Known(self._only_inserts, self._row_changes)
+                return Tally(self._row_changes, apply_changes(session, self.table, changes, batch, known))
             return self._apply_around_truncations(changes, batch)
 
     def _filled(self, changes: str) -> str:
@@ -140,10 +140,11 @@ def apply_together(session: Session, pending: Iterable[PendingChanges], batch: B
 
 
 def apply_changes(
-    session: Session, table: StagedTable, changes: str, batch: Batch, *, only_inserts: bool = False
+    session: Session, table: StagedTable, changes: str, batch: Batch, known: versions.Known | None = None
 ) -> int:
+    known = known or versions.Known()
     if not table.schema.key:
-        changes = (keyless.numbered if only_inserts else keyless.identified)(session, table, changes)
+        changes = (keyless.numbered if known.only_inserts else keyless.identified)(session, table, changes)
     if table.retracts:
         return business_time.apply(session, table, changes, batch)
-    return versions.apply(session, table, changes, batch, only_inserts=only_inserts)
+    return versions.apply(session, table, changes, batch, known)

@@ -5,6 +5,7 @@
 """
 
 from functools import partial
+from typing import NamedTuple
 
 from cdc_engine.changes import Op
 from cdc_engine.sql import BEGINNING, listed, refs, same_key, timestamp
@@ -15,6 +16,16 @@ from cdc_engine.staging.steps import STORED, states_of, steps_of
 from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
+FEW_CHANGES = 20_000
+"""Up to this many, a further statement costs more than the sorting that it spares."""
+
+
+class Known(NamedTuple):
+    """What can be told of some changes without reading them."""
+
+    only_inserts: bool = False
+    at_most: int | None = None
+
 
 def add_first(session: Session, table: StagedTable, rows: str) -> int:
     """Add rows of a full read to its copy."""
@@ -22,17 +33,19 @@ def add_first(session: Session, table: StagedTable, rows: str) -> int:
     return session.run(f"{_into_live(table)} SELECT {listed(table.keyed_columns)}, {opening} FROM {rows}")
 
 
-def apply(session: Session, table: StagedTable, changes: str, batch: Batch, *, only_inserts: bool = False) -> int:
+def apply(session: Session, table: StagedTable, changes: str, batch: Batch, known: Known) -> int:
     """Returns how many of the changes started or ended a version."""
     columns, key = listed(table.keyed_columns), table.key
-    add_new_keys = f"""
-        {_into_live(table)} SELECT {columns}, _valid_from, {batch.recorded}, 'insert', _position FROM {changes} AS c
-    """
-    if only_inserts:
-        return session.run(add_new_keys)
+    as_inserts = f"SELECT {columns}, _valid_from, {batch.recorded}, 'insert', _position FROM {changes} AS c"
+    if known.only_inserts:
+        return session.run(f"{_into_live(table)} {as_inserts}")
 
-    # A key that is only inserted needs no ordering and no comparison, and most keys are such.
-    revised, count = session.scratch(f"SELECT DISTINCT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT}")
+    revised, count, new_keys = f"(SELECT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT})", 0, ""
+    if known.at_most is None or known.at_most > FEW_CHANGES:
+        # A key that is only inserted needs no ordering and no comparison, and most keys are such.
+        revised, count = session.scratch(f"SELECT DISTINCT * FROM {revised}")
+        new_keys = f"{as_inserts} ANTI JOIN {revised} AS r ON {same_key(key, 'c', 'r')} UNION ALL"
+        changes = f"(FROM {changes} AS c SEMI JOIN (FROM {revised}) USING ({listed(key)}))"
     steps = in_slices(session, states_of(table, changes, revised, batch), key, count, partial(steps_of, session, table))
     is_stored = f"{same_key(key, 'l', 's')} AND s._seq = {STORED}"
     # The columns that only the history still has are not among the steps, and must move with their version.
@@ -47,10 +60,12 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch, *, o
     session.run(f"DELETE FROM {table.live} AS l USING {steps} AS s WHERE {is_stored} AND s._valid_to IS NOT NULL")
     is_live = "_exists AND _valid_to IS NULL"
     opened = session.run(f"""
-        {add_new_keys} ANTI JOIN {revised} AS r ON {same_key(key, "c", "r")}
-        UNION ALL SELECT {columns}, {listed(OPENING)} FROM {steps} WHERE _seq <> {STORED} AND {is_live}
+        {_into_live(table)} {new_keys} SELECT {columns}, {listed(OPENING)} FROM {steps}
+        WHERE _seq <> {STORED} AND {is_live}
     """)
-    return opened + int(session.value(f"SELECT count(*) FROM {steps} WHERE _seq <> {STORED} AND NOT ({is_live})"))
+    passing = session.value(f"SELECT count(*) FROM {steps} WHERE _seq <> {STORED} AND NOT ({is_live})")
+    session.discard(steps)
+    return opened + int(passing)
 
 
 def end_all(session: Session, table: StagedTable, valid_to: int, batch: Batch) -> int:

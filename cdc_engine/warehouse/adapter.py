@@ -43,6 +43,8 @@ class Session(Protocol):
 
     slices_windows: bool
     """Whether a window over very many rows has to be run on a slice of them at a time."""
+    keeps_order: bool
+    """Whether filters, and windows with an empty OVER clause, keep the order of a sorted subquery."""
     holds_nul: bool
     """Whether text and JSON may have the character U+0000."""
     holds_any_time: bool

@@ -140,6 +140,7 @@ class DuckDBWarehouse:
 
 class DuckDBSession:
     slices_windows = True
+    keeps_order = True
     holds_nul = True
     holds_any_time = True
 
@@ -238,6 +239,7 @@ class DuckDBSession:
     def discard(self, *scratch: str) -> None:
         if scratch:
             self.run("; ".join(f"DROP TABLE IF EXISTS {name}" for name in scratch))
+            self._scratch = [name for name in self._scratch if name not in scratch]
 
     @contextmanager
     def expose(self, data: pa.Table) -> Iterator[str]:

@@ -132,7 +132,7 @@ class MySQLStream:
             self._learn_gtids(Place.of(int(events.places[0])).file)
         for run, boundary in self._transactions.take(events):
             # A stretch that concerns no table of ours only moves the position, which is no reason to commit.
-            if len(run) or not boundary or self._batcher.inside_transaction or self._lists_all:
+            if run.change_count or not boundary or self._batcher.inside_transaction or self._lists_all:
                 self._batcher.add(run, ends_at_commit=boundary is not None)
             if boundary:
                 self._boundary, self._birth = boundary, self._dump.birth

@@ -1,7 +1,9 @@
 """A query's result as columns of text, by way of COPY."""
 
+import io
 import select
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow as pa
 from psycopg import errors, pq
@@ -17,14 +19,17 @@ LEAD = b"-\n"
 
 
 def texts(connection: Connection, query: str, width: int) -> Iterator[list[pa.Array]]:
-    for chunk in _chunks(connection.pgconn, f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()):
-        yield parse(chunk, width)
+    chunks = _chunks(connection.pgconn, f"COPY ({query}) TO STDOUT (FORMAT csv)".encode())
+    # A loop's variable would keep hold of the buffer, which then has to be copied.
+    return map(partial(parse, width=width), chunks)
 
 
-def _chunks(pgconn: pq.abc.PGconn, statement: bytes) -> Iterator[bytearray]:
+def _chunks(pgconn: pq.abc.PGconn, statement: bytes) -> Iterator[memoryview]:
     # psycopg's own Copy object costs several calls a row, where libpq needs one.
     pgconn.send_query(statement)
-    chunk, rows, receive = bytearray(LEAD), 0, pgconn.get_copy_data
+    # One buffer serves every chunk, since each page of a new one costs a fault.
+    chunk, rows, receive = io.BytesIO(), 0, pgconn.get_copy_data
+    size = (write := chunk.write)(LEAD)
     while result := _next_result(pgconn):
         if result.status == pq.ExecStatus.FATAL_ERROR:
             raise errors.error_from_result(result)
@@ -32,13 +37,13 @@ def _chunks(pgconn: pq.abc.PGconn, statement: bytes) -> Iterator[bytearray]:
             if not row[0]:
                 _await_input(pgconn)
                 continue
-            chunk += row[1]
+            size += write(row[1])
             rows += 1
-            if rows == CHUNK_ROWS or len(chunk) >= CHUNK_BYTES:
-                yield chunk
-                chunk, rows = bytearray(LEAD), 0
+            if rows == CHUNK_ROWS or size >= CHUNK_BYTES:
+                yield memoryview(chunk.getvalue())[:size]
+                size, rows = chunk.seek(len(LEAD)), 0
     if rows:
-        yield chunk
+        yield memoryview(chunk.getvalue())[:size]
 
 
 def _next_result(pgconn: pq.abc.PGconn) -> pq.abc.PGresult | None:
@@ -55,7 +60,7 @@ def _await_input(pgconn: pq.abc.PGconn) -> None:
     pgconn.consume_input()
 
 
-def parse(chunk: bytearray, width: int) -> list[pa.Array]:
+def parse(chunk: bytearray | memoryview, width: int) -> list[pa.Array]:
     """`chunk` is `LEAD`, and then lines of CSV."""
     names = [str(index) for index in range(width)]
     table = csv.read_csv(

@@ -44,6 +44,10 @@ class Messages:
     def kinds(self) -> Bytes:
         return self.data[self.starts]
 
+    @property
+    def change_count(self) -> int:
+        return int(np.count_nonzero(np.isin(self.kinds, (INSERT, UPDATE, DELETE, TRUNCATE))))
+
     def of_kind(self, kind: int) -> Offsets:
         return np.flatnonzero(self.kinds == kind)
 

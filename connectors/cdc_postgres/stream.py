@@ -8,6 +8,7 @@ starting from it sends every commit after. Nothing but a committed position is e
 import select
 import struct
 import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import numpy as np
@@ -26,7 +27,7 @@ from cdc_postgres.server import Server
 from cdc_postgres.slot import once_released
 
 GULP_MESSAGES, GULP_BYTES = 32_768, 8 << 20
-GULP_PAUSE = 0.02
+GULP_PAUSE, BACKLOG_PAUSE = 0.02, 0.06
 """The server makes a system call per message. While we sleep, the kernel joins them for both of us."""
 FEEDBACK_INTERVAL = 0.5
 
@@ -49,7 +50,10 @@ class PostgresStream:
         self._position = self._acknowledged = parse_lsn(start.offset)
         self._source_time = 0
         self._batcher = Batcher[Messages](spec)
-        self._arrived = self.finished = False
+        # The server stands still once the socket is full, so reading goes on while a batch is decoded.
+        self._pool = ThreadPoolExecutor(1, "cdc-decode")
+        self._decoding: Future[ChangeBatch] | None = None
+        self._arrived = self._is_last = self.finished = False
         self._last_feedback = 0.0
         self._connection = server.connect(replication=True)
         self._pgconn = self._connection.pgconn
@@ -71,13 +75,17 @@ class PostgresStream:
     def read(self) -> ChangeBatch | None:
         with self._server.errors():
             self.keep_alive()
-            data, sizes = self._gulp()
+            data, sizes = (bytearray(), []) if self._arrived else self._gulp()
         if sizes:
             self._absorb(np.frombuffer(data, np.uint8), np.array(sizes))
-        if batch := self._due_batch():
-            return batch
-        if len(sizes) < self._gulp_size and len(data) < GULP_BYTES:
-            time.sleep(min(GULP_PAUSE, self._spec.max_wait))
+        pause = BACKLOG_PAUSE if self._batcher.is_behind else min(GULP_PAUSE, self._spec.max_wait)
+        if len(sizes) == self._gulp_size or len(data) >= GULP_BYTES:
+            pause = 0
+        self._decoding = self._decoding or self._decode_if_due()
+        if self._decoding:
+            return self._decoded(self._decoding, None if self._arrived or self._batcher.is_full else pause)
+        if pause:
+            time.sleep(pause)
             if not sizes:
                 self._batcher.is_behind = False
                 self._readable.poll(0 if self._batcher.has_commits else 100)
@@ -102,6 +110,7 @@ class PostgresStream:
                     self._gulp()
                     self._readable.poll(50)
         self._connection.close()
+        self._pool.shutdown()
 
     @property
     def _gulp_size(self) -> int:
@@ -165,12 +174,19 @@ class PostgresStream:
         if self._until is not None and (self._arrived or self._position >= self._until):
             self._position, self._arrived = self._until, True
 
-    def _due_batch(self) -> ChangeBatch | None:
+    def _decode_if_due(self) -> Future[ChangeBatch] | None:
         if not (due := self._batcher.take(is_last=self._arrived, knows_time=self._source_time > 0)):
             return None
-        self.finished = self._arrived
+        self._is_last = self._arrived
         position = Position(format_lsn(self._position), str(self._origin)) if due.ends_at_commit else None
-        return self._decoder.decode(Messages.join(due.runs), position, self._source_time)
+        source_time = self._source_time
+        return self._pool.submit(lambda: self._decoder.decode(Messages.join(due.runs), position, source_time))
+
+    def _decoded(self, decoding: Future[ChangeBatch], patience: float | None) -> ChangeBatch | None:
+        if wait([decoding], patience).not_done:
+            return None
+        self._decoding, self.finished = None, self._is_last
+        return decoding.result()
 
     def _send_feedback(self) -> None:
         # Asking for a reply makes the server say how far it has got, even while it has nothing to send.

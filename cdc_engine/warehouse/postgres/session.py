@@ -36,6 +36,7 @@ class _Table(NamedTuple):
 
 class PostgresSession:
     slices_windows = False
+    keeps_order = False
     holds_nul = False
     holds_any_time = True
 

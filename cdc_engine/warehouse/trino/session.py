@@ -46,6 +46,7 @@ _UPLOADED_AS = {
 
 class TrinoSession:
     slices_windows = False
+    keeps_order = False
     holds_nul = True
     holds_any_time = False
 

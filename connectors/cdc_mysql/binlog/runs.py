@@ -28,7 +28,8 @@ class Run:
     changes: Sequence[Located] = ()
     effects: Sequence[tuple[int, Effect]] = ()
 
-    def __len__(self) -> int:
+    @property
+    def change_count(self) -> int:
         return sum(len(located.before) for located in self.changes) + len(self.effects)
 
     def as_part_of(self, transaction: int, time: int) -> "Run":

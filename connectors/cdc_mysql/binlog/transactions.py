@@ -144,7 +144,7 @@ class Transactions:
         if held + len(run.data) > MAX_BATCH_BYTES:
             effects = (effect for each in (*diverted, run) for effect in each.effects)
             diverted[:] = [Run(effects=[(0, Effect(written=self._locator.mapped)), *effects])]
-        elif len(run):
+        elif run.change_count:
             diverted.append(replace(run, data=run.data.copy()))
 
     def _turn(self, event: Events, text: bytes | None, place: int, time: int) -> list[Run]:
