@@ -14,6 +14,7 @@ from cdc_engine.connector import Connector, Stream
 from cdc_engine.errors import CdcError, Interrupted, QueryError, TransientError, WarehouseError
 from cdc_engine.runtime import retries
 from cdc_engine.runtime.feeds import Feed
+from cdc_engine.runtime.gathering import gathered
 from cdc_engine.runtime.prefetch import TICK, prefetch
 from cdc_engine.runtime.reading import Reading
 from cdc_engine.runtime.shared import Shared, cut_short
@@ -264,7 +265,7 @@ class Capture:
             return
         with (
             self._connector.stream(writer.logged_schemas(), position, until) as stream,
-            prefetch(_batches(stream), stream.keep_alive) as batches,
+            prefetch(gathered(_batches(stream)), stream.keep_alive) as batches,
         ):
             for batch in batches:
                 self._shared.stop_if_asked()

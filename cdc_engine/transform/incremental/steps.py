@@ -17,6 +17,7 @@ from cdc_engine.warehouse.adapter import Session
 
 MAX_COPIES = 20_000_000
 """How many rows may come of copying a whole input once for each instant."""
+LARGE_CHANGE = "the change reaches a large share of its rows"
 
 
 class Recompute(Exception):
@@ -93,7 +94,7 @@ class Steps:
             return self._session.scratch(query)
         table, count = self._session.scratch(f"SELECT * FROM ({query}) LIMIT {self._budget + 1}")
         if count > self._budget:
-            raise Recompute("the change reaches a large share of its rows")
+            raise Recompute(LARGE_CHANGE)
         return table, count
 
     def ask(self, expressions: Expressions, queries: Iterable[str], *, looks_back: bool = False) -> Ask:

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 
-from cdc_engine.sql import listed, typed
+from cdc_engine.sql import listed, typed, union_all
 from cdc_engine.transform.compiler.expressions import Unsupported, column
 from cdc_engine.transform.compiler.model import Model
 from cdc_engine.transform.compiler.totals import Totals, totals
-from cdc_engine.transform.incremental.deltas import AFTER, BeforeAndAfter
+from cdc_engine.transform.incremental.deltas import AFTER, SIGN, BeforeAndAfter
 from cdc_engine.transform.incremental.keys import affected_keys, key_over, keys_of, rows_for
-from cdc_engine.transform.incremental.steps import Ask, Recompute, Steps
+from cdc_engine.transform.incremental.steps import LARGE_CHANGE, Ask, Recompute, Steps
 from cdc_engine.transform.incremental.sums import UNSURE, adds_up, corrected, partial_totals
 from cdc_engine.transform.kinds import checks, fact
 from cdc_engine.transform.kinds.star import Star
 
-LARGE_SHARE = 0.15
+LARGE_SHARE = 0.2
 """Of the largest input. A step that needs more rows than this is slower than one pass over everything."""
 SMALL_ROWS = 20_000
 """So few rows are cheap either way."""
@@ -33,7 +33,12 @@ def update(star: Star, model: Model, deltas: Mapping[str, str]) -> None:
     if isinstance(plan, Unsupported):
         raise Recompute(f"it {plan}")
     largest = max(session.estimate(input_.table) for input_ in model.select.inputs)
-    steps = Steps(session, BeforeAndAfter(deltas), budget=max(SMALL_ROWS, int(largest * LARGE_SHARE)))
+    budget = max(SMALL_ROWS, int(largest * LARGE_SHARE))
+    signs = (f"SELECT {SIGN} FROM {delta} AS d" for delta in deltas.values())
+    # An update is two rows of a delta. The first step would read them all before it found that they are too many.
+    if largest > budget and session.value(f"SELECT count(*) FROM ({union_all(signs)}) AS d") > 2 * budget:
+        raise Recompute(LARGE_CHANGE)
+    steps = Steps(session, BeforeAndAfter(deltas), budget)
     if (sums := totals(model)) and adds_up(sums, deltas):
         _add_up(star, steps, model, sums, deltas)
     elif ask := affected_keys(steps, model, plan):
