@@ -122,7 +122,9 @@ class Slot:
     @once_released
     def _drop(self, name: str) -> bool:
         query = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s"
-        return bool(self._connection.execute(query, [name]).fetchall())
+        # A refusal must not abort the caller's transaction, in which we try again.
+        with self._connection.transaction():
+            return bool(self._connection.execute(query, [name]).fetchall())
 
 
 def _digest(text: str) -> str:

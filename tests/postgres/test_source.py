@@ -4,13 +4,17 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import duckdb
+import psycopg
 import pytest
 
 from cdc_engine import SourceError, WarehouseError
+from cdc_engine.connector import SourceSpec
 from cdc_engine.demo.servers import Postgres
 from cdc_engine.staging.writer import SourceWriter
+from cdc_postgres.slot import Slot
 from tests.support.checks import assert_equal, is_streaming, made_on, replicating, versions
 from tests.support.projects import Source, eventually, rows
 
@@ -233,3 +237,13 @@ def test_a_connection_cut_inside_a_transaction_loses_and_repeats_nothing(source,
     pipeline.run(once=True)
     assert cuts == [(True,)]
     assert rows(pipeline, "select count(*), count(distinct _batch_id) from shop_history.t") == [(60000, 2)]
+
+
+def test_a_slot_is_dropped_inside_a_transaction_once_its_reader_lets_go(source, pipeline, monkeypatch):
+    name = f"cdc_{source.name}_shop"
+    reader = psycopg.connect(source.url, replication="database", autocommit=True)
+    with closing(reader), source.connect() as connection, connection.transaction():
+        options = f"proto_version '1', publication_names '{name}'"
+        reader.pgconn.exec_(f"START_REPLICATION SLOT {name} LOGICAL 0/0 ({options})".encode())
+        monkeypatch.setattr(Slot._drop.retry, "before_sleep", lambda _: reader.close())
+        assert Slot(connection, SourceSpec("shop", source.url, (), name, "owner", 1, 1)).drop()
