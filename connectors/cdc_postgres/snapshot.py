@@ -21,8 +21,9 @@ PART_PAGES = 8192
 _WITH_PARTITIONS = "(SELECT %(oid)s::oid UNION SELECT relid::oid FROM pg_partition_tree(%(oid)s::oid))"
 _STORAGE = f"""
     SELECT relfilenode, coalesce(pg_relation_size(oid) / current_setting('block_size')::int, 0),
-        greatest(reltuples, 0)::bigint
-    FROM pg_class WHERE oid IN {_WITH_PARTITIONS} AND relkind IN ('r', 'm') ORDER BY oid
+        greatest(reltuples, 0)::bigint,
+        relam IN (SELECT oid FROM pg_am WHERE amhandler = 'heap_tableam_handler'::regproc)
+    FROM pg_class WHERE oid IN {_WITH_PARTITIONS} AND relkind <> 'p' ORDER BY oid
 """
 # The catalog's rows are seen as of the snapshot, while its functions answer for the present.
 _ALTERED = f"""
@@ -67,11 +68,12 @@ class PostgresSnapshot:
     def divide(self, table: TableSchema, layout: str | None) -> Division:
         with self._transaction() as connection:
             files = connection.execute(_STORAGE, {"oid": table.id}).fetchall()
-        if not files:
+        # Only a heap keeps its rows in pages of its own: a view or a foreign partition does not.
+        if not files or not all(is_heap for *_, is_heap in files):
             return Division(1, "", None)
         # A range of pages applies to every partition.
         step = self._pages_per_part[table.id] = max(PART_PAGES // len(files), 1)
-        numbers, pages, rows = zip(*files, strict=True)
+        numbers, pages, rows, _ = zip(*files, strict=True)
         return Division(max(pages) // step + 1, f"{step} {numbers}", sum(rows) or None)
 
     def read(self, table: TableSchema, part: int) -> Iterator[Rows]:

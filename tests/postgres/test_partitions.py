@@ -68,3 +68,15 @@ def test_what_is_unsafe_to_publish_is_compared(source, change):
     pipeline.run(once=True)
     assert_equal(source, pipeline)
     assert made_on(source) == []
+
+
+def test_a_foreign_partition_is_read_with_the_others(source):
+    source.sql("""
+        create extension file_fdw; create server files foreign data wrapper file_fdw;
+        create table t (id int) partition by list (id); create table a partition of t for values in (1);
+        create foreign table b partition of t default server files options (program 'echo 2');
+        insert into a values (1)
+    """)
+    pipeline = source.project(["t"])
+    pipeline.snapshot()
+    assert_equal(source, pipeline)
