@@ -12,6 +12,10 @@ from cdc_engine.buffers import Bytes, Offsets, integers
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE, TRUNCATE, TYPE, ORIGIN = b"BCRIUDTYO"
 
 
+class Damaged(ValueError):
+    """Says what is wrong with a message, and quotes no value."""
+
+
 @dataclass(frozen=True)
 class Messages:
     """Message `i` is `data[starts[i]:ends[i]]`, and begins with the letter of its kind."""

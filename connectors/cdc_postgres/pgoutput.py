@@ -19,6 +19,7 @@ from cdc_postgres.messages import (
     TRUNCATE,
     TYPE,
     UPDATE,
+    Damaged,
     Messages,
 )
 from cdc_postgres.tuples import decode_rows
@@ -43,8 +44,8 @@ class Decoder:
         try:
             return self._decode(messages, position, source_time)
         except (ValueError, IndexError, OverflowError, struct.error) as error:
-            # Arrow's own errors, which are ValueErrors too, would quote a value.
-            cause = error if type(error) is ValueError else "a message is damaged"
+            # A library's own words may quote a value.
+            cause = error if isinstance(error, Damaged) else "a message is damaged"
             raise SourceError(
                 f"The log of source {self._source} cannot be decoded: {cause}.",
                 "Nothing was skipped. To go on from a fresh read, run `cdc teardown --yes`, then `cdc run`.",
@@ -52,9 +53,11 @@ class Decoder:
 
     def _decode(self, messages: Messages, position: Position | None, source_time: int) -> ChangeBatch:
         kinds = messages.kinds
-        if (messages.ends - messages.starts < _LEAST_SIZE[kinds]).any():
-            raise ValueError("a message is cut short, or of an unknown kind")
-        begins = messages.of_kind(BEGIN)
+        sizes, begins = messages.ends - messages.starts, messages.of_kind(BEGIN)
+        if (sizes < _LEAST_SIZE[kinds]).any():
+            raise Damaged("a message is cut short, or of an unknown kind")
+        if (sizes[begins] != _SIZES[BEGIN]).any() or (sizes[kinds == COMMIT] != _SIZES[COMMIT]).any():
+            raise Damaged("a transaction's begin or commit is too long")
         begun = [messages.field(begins, 1, ">i8"), messages.field(begins, 9, ">i8") + EPOCH]
         lsns, times = commits = np.concatenate([self._unfinished, begun], axis=1)
         transaction = np.cumsum(kinds == BEGIN) + (self._unfinished.shape[1] - 1)
@@ -64,7 +67,7 @@ class Decoder:
         changes: dict[str, TableChanges] = {}
         for oid, indexes in _by_table(messages):
             if (transaction[indexes] < 0).any():
-                raise ValueError("a change lies outside any transaction")
+                raise Damaged("a change lies outside any transaction")
             if oid in altered:
                 indexes = indexes[transaction[indexes] < altered[oid]]
             if (table := self._tables.get(oid)) and len(indexes):
@@ -92,9 +95,7 @@ def _by_table(messages: Messages) -> list[tuple[int, Offsets]]:
     indexes = np.flatnonzero(np.isin(messages.kinds, (INSERT, UPDATE, DELETE)))
     oids = messages.field(indexes, 1, ">u4")
     truncations = [
-        (index, oid)
-        for index in messages.of_kind(TRUNCATE).tolist()
-        for (oid,) in struct.iter_unpack(">I", messages.body(index)[5:])
+        (index, oid) for index in messages.of_kind(TRUNCATE).tolist() for oid in _truncated(messages.body(index))
     ]
     if truncations:
         indexes, oids = np.concatenate([[indexes, oids], np.transpose(truncations)], axis=1)
@@ -103,6 +104,13 @@ def _by_table(messages: Messages) -> list[tuple[int, Offsets]]:
     order = np.lexsort((indexes, oids)) if truncations else np.argsort(oids, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(oids[order])) + 1)
     return [(int(oids[group[0]]), indexes[group]) for group in groups]
+
+
+def _truncated(body: bytes) -> list[int]:
+    oids = [oid for (oid,) in struct.iter_unpack(">I", body[5:])]
+    if len(oids) != int.from_bytes(body[:4]):
+        raise Damaged("a truncation has the wrong number of tables")
+    return oids
 
 
 def _has_shape(relation: bytes, table: TableSchema) -> bool:

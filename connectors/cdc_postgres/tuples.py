@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from cdc_engine.buffers import Bytes, Offsets, integers, slices
 from cdc_engine.changes import Op, TableChanges, TableSchema
-from cdc_postgres.messages import DELETE, INSERT, TRUNCATE, UPDATE, Messages
+from cdc_postgres.messages import DELETE, INSERT, TRUNCATE, UPDATE, Damaged, Messages
 from cdc_postgres.values import convert
 
 _TEXT, _NULL, _UNCHANGED, _NEW, _OLD_KEY, _OLD_ROW = b"tnuNKO"
@@ -34,7 +34,7 @@ def decode_rows(table: TableSchema, messages: Messages, indexes: Offsets, transa
     paired, starts, ends = _tuples(messages, rows, width)
     cells = _walk(data, starts, width)
     if (cells[-1].ends != ends).any():
-        raise ValueError("a tuple does not fill its message")
+        raise Damaged("a tuple does not fill its message")
 
     # An update that sends its old tuple has two; `first` and `last` number each message's tuples.
     count = np.ones(len(indexes), np.int64)
@@ -48,7 +48,7 @@ def decode_rows(table: TableSchema, messages: Messages, indexes: Offsets, transa
         key = [cell for cell, column in zip(cells, table.columns, strict=True) if column.name in table.key]
         moved[moved] = np.any([_differ(data, cell, first[moved], last[moved]) for cell in key], axis=0)
     if not table.key and ((data[starts] == _OLD_KEY).any() or ((kinds == UPDATE) & ~moved).any()):
-        raise ValueError("a table without a key needs whole old rows")
+        raise Damaged("a table without a key needs whole old rows")
 
     # A move becomes two changes: the delete of its old tuple, then its new one.
     message = np.repeat(np.arange(len(indexes)), 1 + moved)
@@ -69,7 +69,7 @@ def decode_rows(table: TableSchema, messages: Messages, indexes: Offsets, transa
             cell_kinds = cell.kinds[picks]
             if (missing := (cell_kinds == _UNCHANGED) & has_row).any():
                 if not table.key or column.name in table.key or (ops[missing] == Op.INSERT).any():
-                    raise ValueError(f"column {column.name} has no value")
+                    raise Damaged(f"column {column.name} has no value")
                 absent[column.name] = missing
         null = (cell_kinds != _TEXT) | ~has_row
         texts.append(slices(data, cell.starts, cell.ends, picks, null).cast(pa.large_string()))
@@ -82,12 +82,12 @@ def _tuples(messages: Messages, rows: Offsets, width: int) -> tuple[Offsets, Off
     starts, ends = messages.starts[rows] + _FIRST_TUPLE, messages.ends[rows]
     is_new = data[starts] == _NEW
     if not np.where(is_new, kinds != DELETE, (kinds != INSERT) & np.isin(data[starts], (_OLD_KEY, _OLD_ROW))).all():
-        raise ValueError("a row message has the wrong kind of tuple")
+        raise Damaged("a row message has the wrong kind of tuple")
     paired = np.flatnonzero((kinds == UPDATE) & ~is_new)
     if len(paired):
         last_cell = _walk(data, starts[paired], width)[-1]
         if (data[last_cell.ends] != _NEW).any():
-            raise ValueError("an update lacks its new tuple")
+            raise Damaged("an update lacks its new tuple")
         starts, ends = np.insert(starts, paired + 1, last_cell.ends), np.insert(ends, paired, last_cell.ends)
     return paired, starts, ends
 
@@ -95,7 +95,7 @@ def _tuples(messages: Messages, rows: Offsets, width: int) -> tuple[Offsets, Off
 def _walk(data: Bytes, tuples: Offsets, width: int) -> list[Cells]:
     """Step through all tuples together, one column a step."""
     if (integers(data, tuples + 1, ">u2") != width).any():
-        raise ValueError("a tuple has the wrong number of columns")
+        raise Damaged("a tuple has the wrong number of columns")
     columns, cursor = [], tuples + 3
     for _ in range(width):
         kinds = data[cursor]
@@ -107,7 +107,7 @@ def _walk(data: Bytes, tuples: Offsets, width: int) -> list[Cells]:
             starts = cursor + 1 + 4 * is_text
             cursor = starts + integers(data, (cursor + 1) * is_text, ">u4") * is_text
         else:
-            raise ValueError("a column is of an unknown kind")
+            raise Damaged("a column is of an unknown kind")
         columns.append(Cells(kinds, starts, cursor))
     return columns
 

@@ -1,7 +1,9 @@
-"""The decoder on hand-built pgoutput: whole, cut short and mutated."""
+"""The decoder on hand-built pgoutput: whole, cut short and mutated. CDC_MUTATIONS sets the length of the campaign."""
 
+import os
 import random
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from cdc_postgres.lsn import EPOCH
 from cdc_postgres.messages import Messages
 from cdc_postgres.pgoutput import Decoder
 
+MUTATIONS = int(os.environ.get("CDC_MUTATIONS", "1000"))
 UNCHANGED = object()
 COLUMNS = {
     "id": ("INTEGER", "1"),
@@ -20,6 +23,9 @@ COLUMNS = {
     "at": ("TIMESTAMPTZ", "12345-01-01 10:00:00+00"),
     "data": ("BLOB", "\\x00ff"),
     "price": ("DECIMAL(5,2)", "1.25"),
+    "cash": ("DECIMAL(19,2)", "-$1,234.50"),
+    "span": ("INTERVAL", "-1 mons +1 day"),
+    "weight": ("DOUBLE", "1e-05"),
     "ratio": (NUMBER, "0.5"),
     "document": ("JSON", '"\\ud83d\\ude00"'),
 }
@@ -87,7 +93,15 @@ def test_a_table_that_changes_shape_is_lost_from_the_start_of_that_transaction()
 
 
 @pytest.mark.parametrize(
-    "log", [[INSERT], [BEGIN, b"Z", COMMIT], [BEGIN, b"I" + OID + b"N" + row(id=UNCHANGED), COMMIT]]
+    "log",
+    [
+        [INSERT],
+        [BEGIN, b"Z", COMMIT],
+        [BEGIN, b"I" + OID + b"N" + row(id=UNCHANGED), COMMIT],
+        [BEGIN, b"I" + OID + b"N" + row(data="\\x00  ff"), COMMIT],
+        [BEGIN, b"T" + struct.pack(">IB", 2, 0) + OID, COMMIT],
+        [BEGIN, b"C" + INSERT[1:], COMMIT],
+    ],
 )
 def test_what_cannot_be_understood_is_an_error(log):
     with pytest.raises(SourceError, match="cannot be decoded"):
@@ -101,17 +115,47 @@ def test_a_message_that_is_cut_short_is_an_error(index):
             decode([*LOG[:index], LOG[index][:size], *LOG[index + 1 :]])
 
 
-def test_a_mutated_log_gives_an_error_or_well_formed_arrays():
-    chance, errors = random.Random(1), 0
-    for _ in range(1500):
-        log = [bytearray(message) for message in LOG]
-        message = chance.choice(log)
-        message[chance.randrange(len(message))] = chance.choice([0, 255, *b"9-tnuNKO", chance.randrange(256)])
+def test_an_error_quotes_no_value():
+    with pytest.raises(SourceError) as raised:
+        decode([BEGIN, b"I" + OID + b"N" + row(day="secret-01-01 BC"), COMMIT])
+    assert "secret" not in str(raised.value)
+
+
+def mutate(log, chance):
+    message = chance.choice(log)
+    at = chance.randrange(len(message) + 1)
+    match chance.randrange(6):
+        case 0:
+            message[at : at + 4] = struct.pack(">I", chance.choice([0, 1, 2**31 - 1, 2**31, 2**32 - 1]))
+        case 1:
+            message[at : at + chance.randrange(9)] = chance.randbytes(chance.randrange(9))
+        case 2:
+            log.insert(chance.randrange(len(log)), bytearray(message))
+        case 3:
+            # Sound framing, so that the damage reaches the conversion of values.
+            name = chance.choice(list(COLUMNS))
+            text = list(COLUMNS[name][1])
+            text[chance.randrange(len(text))] = chance.choice(["", "9" * 40, "e999999999", "infinity", *' -.:\\"$é'])
+            message[:] = b"I" + OID + b"N" + row(**{name: "".join(text)})
+        case _:
+            message[at : at + 1] = [chance.choice([0, 255, *b"9-tnuNKOBCRIUDT", chance.randrange(256)])]
+
+
+def test_a_mutated_log_gives_an_error_or_well_formed_arrays_in_little_memory():
+    errors = 0
+    for seed in range(MUTATIONS):
+        chance, log = random.Random(seed), [bytearray(message) for message in LOG]
+        for _ in range(chance.choice([1, 1, 2, 4])):
+            mutate(log, chance)
+        tracemalloc.start()
         try:
-            batch = decode(log)
+            for changes in decode(log).tables.values():
+                changes.rows.values.validate(full=True)
+                assert changes.rows.values.nbytes < 1 << 20, seed
         except SourceError:
             errors += 1
-        else:
-            for changes in batch.tables.values():
-                changes.rows.values.validate(full=True)
-    assert 0 < errors < 1500
+        finally:
+            _, peak = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        assert peak < 64 << 20, seed
+    assert 0 < errors < MUTATIONS
