@@ -12,7 +12,7 @@ from cdc_postgres.obstacles import Obstacle, obstacles
 from cdc_postgres.publication import Publication
 from cdc_postgres.relations import Attribute, Relation, Relations
 from cdc_postgres.server import Connection
-from cdc_postgres.values import engine_type
+from cdc_postgres.values import MONEY, engine_type, money_type
 
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
@@ -66,7 +66,17 @@ class Survey:
         return list(obstacles(table, self._relations.leaves(table), self._keys, unsent))
 
     def _unsent(self, table: Relation) -> list[Attribute]:
-        return [each for each in self._attributes[table.oid] if not self.publication.sends(table, each)]
+        capture, attributes = self.chosen[table].capture, self._attributes[table.oid]
+        if capture in POLLED:
+            return []
+        if capture == "trigger":
+            return [each for each in attributes if each.generated == "v"]
+        return [each for each in attributes if not self.publication.sends(table, each)]
+
+    def _type(self, attribute: Attribute) -> str:
+        if attribute.base_type == MONEY:
+            return money_type(self._relations.money_scale)
+        return engine_type(attribute.base_type, attribute.base_modifier)
 
     def _describe(self, table: Relation) -> None:
         request, unsent = self.chosen[table], self._unsent(table)
@@ -103,7 +113,7 @@ class Survey:
             details |= self._log_details(table, attributes)
             if self.publication.is_given:
                 self.findings += self.publication.faults_for(table, self._relations.ancestors(table), attributes)
-        columns = tuple(Column(a.name, engine_type(a.base_type, a.base_modifier), str(a.number)) for a in attributes)
+        columns = tuple(Column(each.name, self._type(each), str(each.number)) for each in attributes)
         capture = "log" if is_logged else request.capture or "compare"
         self.tables.append(TableSchema(name, columns, key, capture, str(table.oid), details, tuple(notices)))
 

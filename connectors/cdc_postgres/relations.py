@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from psycopg import sql
@@ -122,6 +123,13 @@ class Relations:
         self._children: dict[int | None, list[Relation]] = defaultdict(list)
         for relation in self.by_oid.values():
             self._children[relation.parent].append(relation)
+
+    @cached_property
+    def money_scale(self) -> int:
+        """The fractional digits of `money`. No column has them: they come from the locale that the role starts with."""
+        with self._connection.transaction(force_rollback=True):
+            self._connection.execute("SET LOCAL lc_monetary TO DEFAULT")
+            return int(self._connection.execute("SELECT scale(0::money::numeric)").fetchall()[0][0])
 
     def ancestors(self, relation: Relation) -> list[Relation]:
         parent = self.by_oid.get(relation.parent or 0)

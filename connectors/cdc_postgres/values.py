@@ -11,7 +11,7 @@ from psycopg.postgres import types
 
 from cdc_engine.changes import NUMBER, Column, Rows, Stray
 
-_NUMERIC = types["numeric"].oid
+_NUMERIC, MONEY = types["numeric"].oid, types["money"].oid
 _TYPES = {
     types[name].oid: engine_type
     for name, engine_type in {
@@ -41,6 +41,7 @@ _CASTS = {
     "DOUBLE": pa.float64(),
 }
 _TIMES = {"DATE": pa.date32(), "TIMESTAMP": pa.timestamp("us"), "TIMESTAMPTZ": pa.timestamp("us", "UTC")}
+_MONEY_DIGITS = 19
 _DAY = 86_400_000_000
 
 
@@ -54,6 +55,10 @@ def engine_type(oid: int, modifier: int) -> str:
     precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400
     digits = max(precision, scale, precision - scale)
     return f"DECIMAL({digits},{max(scale, 0)})" if digits <= 38 else "VARCHAR"
+
+
+def money_type(scale: int) -> str:
+    return f"DECIMAL({_MONEY_DIGITS},{scale})"
 
 
 def convert(columns: Sequence[Column], texts: Sequence[pa.Array]) -> Rows:
@@ -75,7 +80,7 @@ def _converter(type_: str) -> Callable[[pa.Array], pa.Array]:
     if type_ in _TIMES:
         return lambda text: _times(text, _TIMES[type_])
     if type_.startswith("DECIMAL"):
-        return lambda text: _finite(text).cast(pa.decimal128(*map(int, re.findall(r"\d+", type_))))
+        return lambda text: _decimal(text, pa.decimal128(*map(int, re.findall(r"\d+", type_))))
     return _BY_NAME.get(type_, lambda text: text)
 
 
@@ -84,8 +89,20 @@ def _without(text: pa.Array, unwanted: pa.Array) -> pa.Array:
 
 
 def _finite(text: pa.Array) -> pa.Array:
-    """Without NaN, Infinity and -Infinity."""
+    """Numbers, without NaN, Infinity and -Infinity."""
     return _without(text, pc.or_(pc.ends_with(text, "N"), pc.ends_with(text, "y")))
+
+
+def _decimal(text: pa.Array, type_: pa.Decimal128Type) -> pa.Array:
+    if type_.precision == _MONEY_DIGITS and pc.match_substring(text, "$").true_count:
+        # Money is a count of its smallest unit, which the C locale prints as cents in any currency.
+        units = pc.replace_substring_regex(text, "[$,.]", "").cast(pa.int64())
+        return units.cast(pa.decimal128(_MONEY_DIGITS)).view(type_)
+    return _finite(text).cast(type_)
+
+
+def _interval(text: pa.Array) -> pa.Array:
+    return pc.replace_substring(_without(text, pc.ends_with(text, "infinity")), "+", "")
 
 
 def _binary(text: pa.Array) -> pa.Array:
@@ -135,7 +152,7 @@ def _unusual_time(text: str, is_date: bool) -> int | None:
 _BY_NAME: dict[str, Callable[[pa.Array], pa.Array]] = {
     "BOOLEAN": lambda text: pc.equal(text, "t"),
     "BLOB": _binary,
-    "INTERVAL": lambda text: pc.replace_substring(_finite(text), "+", ""),
+    "INTERVAL": _interval,
     "JSON": _json,
     NUMBER: _finite,
 }

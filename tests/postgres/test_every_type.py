@@ -12,7 +12,7 @@ FORMS = {
     "text varchar bpchar name refcursor": "~",
     "char": "#",
     "bit varbit": "1",
-    "xid xid8 cid money jsonpath": "###",
+    "xid xid8 cid jsonpath": "###",
     "tid": "(##,#)",
     "xml": "a<b>#</b>",
     "point": "(#.##,-#e-#)",

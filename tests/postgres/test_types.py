@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from cdc_postgres.relations import Relations
 from tests.support.checks import assert_equal, versions
 from tests.support.projects import rows
 
@@ -38,6 +39,7 @@ CASES = {
     "numeric(38,38)": (["0." + "9" * 38], "v", "v"),
     "numeric(65,30)": (["9" * 35 + "." + "9" * 30, "NaN"], *TEXT),
     "numeric": (["0", "-100", "1.500", "0.000001", "1e20", "-0.5"], "v", "v"),
+    "money": (["-92233720368547758.08", "92233720368547758.07", "0", "-0.01"], "v::numeric", "v"),
     "text": (STRINGS, "v", "v"),
     "char(3)": (["a"], "v", "v"),
     "bytea": (["", "\\x00ff5c27"], "v", "v"),
@@ -54,6 +56,7 @@ CASES = {
         [
             "0",
             "1 mon",
+            "1 day",
             "30 days",
             "-1 year -2 mons +3 days -04:05:06.000007",
             "-0.5 s",
@@ -172,6 +175,40 @@ def test_a_value_that_cannot_be_held_is_null_and_kept_in_rejects(source, type_, 
         ('{"id": "2"}', value),
     ]
     assert pipeline.status()["tables"][0]["rejects"] == 2
+
+
+@pytest.mark.parametrize("capture", ["log", "trigger", "compare"])
+def test_an_interval_of_one_day_is_not_taken_for_infinity(source, capture):
+    source.sql("create table t (id serial primary key, v interval)")
+    pipeline = source.project({"t": {"capture": capture}})
+    for _ in range(2):
+        source.sql("insert into t (v) values ('1 day')")
+        pipeline.run(once=True)
+    assert rows(pipeline, "select day(v) from shop.t") == [(1,), (1,)]
+
+
+@pytest.mark.parametrize(("capture", "digits"), [("log", 0), ("trigger", 2), ("compare", 3)])
+def test_money_has_the_fractional_digits_of_its_currency(source, monkeypatch, capture, digits):
+    # A server need have no locale but C, where there are two.
+    monkeypatch.setattr(Relations, "money_scale", digits)
+    source.sql("create domain due as money; create table t (id money primary key, v due)")
+    pipeline = source.project({"t": {"capture": capture}})
+    for key in ("0.01", "0.02"):
+        source.sql("insert into t values (%s, '-1234.56')", [key])
+        pipeline.run(once=True)
+    assert rows(pipeline, "select sum(id), sum(v) from shop.t") == [
+        (Decimal(3).scaleb(-digits), Decimal(-246912).scaleb(-digits))
+    ]
+
+
+@pytest.mark.parametrize("capture", ["trigger", "compare"])
+def test_a_stored_generated_column_is_kept_where_the_log_is_not_used(source, capture):
+    source.sql("create table t (id int primary key, twice int generated always as (id * 2) stored)")
+    pipeline = source.project({"t": {"capture": capture}})
+    for change in ("insert into t values (1), (2)", "update t set id = 3 where id = 2"):
+        source.sql(change)
+        pipeline.run(once=True)
+        assert_equal(source, pipeline)
 
 
 def test_values_that_sql_takes_for_equal_are_still_changes(source):
