@@ -13,16 +13,24 @@ _NAMES = """ARRAY(
     SELECT attname::text FROM unnest({}) WITH ORDINALITY AS listed(attnum, place)
     LEFT JOIN pg_attribute a ON (a.attrelid, a.attnum) = ({}, listed.attnum) ORDER BY place
 )"""
-_REQUIRED = "SELECT attrelid, attname::text FROM pg_attribute WHERE attnotnull AND attnum > 0 AND NOT attisdropped"
+# From 18, NOT NULL can be declared without checking the rows that are there.
+_REQUIRED = """
+    SELECT attrelid, attname::text FROM pg_attribute WHERE attnotnull AND attnum > 0 AND NOT attisdropped
+        AND (attrelid, attnum) NOT IN (
+            SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated
+        )
+"""
 # An expression has no name, and so shows as NULL.
 _INDEXES = f"""
     SELECT indrelid, {_NAMES.format("(indkey::int2[])[0:indnkeyatts - 1]", "indrelid")}, indisunique
     FROM pg_index WHERE indisvalid AND indpred IS NULL ORDER BY NOT indisprimary, indexrelid
 """
+# One with a PERIOD, from 18, refers by containment, so no join on equality follows it.
 _FOREIGN_KEYS = f"""
     SELECT conrelid, {_NAMES.format("conkey", "conrelid")}, confrelid, {_NAMES.format("confkey", "confrelid")},
         convalidated
-    FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 ORDER BY oid
+    FROM pg_constraint c WHERE contype = 'f' AND conparentid = 0 AND to_jsonb(c) ->> 'conperiod' IS DISTINCT FROM 'true'
+    ORDER BY oid
 """
 _ROWS = "SELECT oid, greatest(reltuples, 0)::bigint FROM pg_class WHERE relkind IN ('r', 'm')"
 _OF_EXTENSIONS = "SELECT objid, 0 FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'"
