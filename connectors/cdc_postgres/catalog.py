@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from psycopg import sql
-
 from cdc_engine.changes import POLLED, Column, TableSchema
 from cdc_engine.connector import Finding, SourceSpec, raise_first
 from cdc_engine.errors import ConfigError
@@ -22,15 +20,6 @@ def describe(connection: Connection, spec: SourceSpec, *, all_must_exist: bool =
     raise_first([*(survey.missing if all_must_exist else ()), *survey.misnamed], ConfigError)
     raise_first(survey.findings)
     return survey.tables
-
-
-def identifier(table: TableSchema) -> sql.Identifier:
-    return sql.Identifier(table.details["schema"], table.details["name"])
-
-
-def relation(table: TableSchema) -> str:
-    """For a FROM clause. A table that others inherit from is read without them."""
-    return ("ONLY " if table.details["kind"] == "r" else "") + identifier(table).as_string()
 
 
 class Survey:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from psycopg import sql
-
 from cdc_engine.connector import Finding
 from cdc_engine.errors import SourceError
 from cdc_postgres.catalog import Survey
+from cdc_postgres.quoting import quoted
 from cdc_postgres.server import LOCK_TIMEOUT, Connection, Server
 from cdc_postgres.slot import SlotState
 
@@ -47,7 +46,7 @@ class Checks:
                 ("ALTER SYSTEM SET wal_level = logical",),
             )
         if self.is_standby():
-            yield Finding(f"Source {self._source} is a standby.", "Point the source's url at the primary.")
+            yield standby(self._source)
 
     def replication(self, slot: SlotState | None, *, needs_claim: bool) -> Iterator[Finding]:
         """Capture takes one slot and one sender, and a second of each while a table is read again."""
@@ -72,14 +71,14 @@ class Checks:
             "SELECT current_database(), has_database_privilege(current_database(), 'CREATE')"
         )
         if survey.logged and not (publication.is_given or publication.oid or may_create):
-            grant = f"GRANT CREATE ON DATABASE {_quote(database)} TO {role}"
+            grant = f"GRANT CREATE ON DATABASE {quoted(database)} TO {role}"
             yield self._lack("may not create a publication", f"Grant it CREATE on the database. {instead}", grant)
         for table, request in survey.chosen.items():
             lack = partial(self._lack, table=request.name or table.name)
             name = f"{table.schema}.{table.name}"
             may_use, may_select, is_filtered, owns, owner, owner_is_superuser = self._row(_RIGHTS, table.oid)
             if not may_use:
-                grant = f"GRANT USAGE ON SCHEMA {_quote(table.schema)} TO {role}"
+                grant = f"GRANT USAGE ON SCHEMA {quoted(table.schema)} TO {role}"
                 yield lack(f"may not use the schema {table.schema}", "Grant it USAGE.", grant)
             if not may_select:
                 yield lack(f"may not read {name}", "Grant it SELECT.", f"GRANT SELECT ON {table.quoted} TO {role}")
@@ -87,12 +86,7 @@ class Checks:
                 remedy = "Exempt it, since hidden rows would look like deletes."
                 yield lack(f"is under row-level security on {name}", remedy, f"ALTER ROLE {role} BYPASSRLS")
             if table in survey.logged and not (owns or publication.is_given or publication.covers(table)):
-                # Taking the table would lock an ordinary owner out, while joining a superuser is unsafe.
-                how, statement = (
-                    ("Make it the owner.", f"ALTER TABLE {table.quoted} OWNER TO {role}")
-                    if owner_is_superuser
-                    else (f"Make it a member of {owner}.", f"GRANT {_quote(owner)} TO {role}")
-                )
+                how, statement = way_to_own(table.quoted, role, owner, owner_is_superuser)
                 yield lack(f"does not own {name}, so it cannot publish it", f"{how} {instead}", statement)
 
     def retention(self, slot: SlotState | None) -> Iterator[Finding]:
@@ -134,11 +128,18 @@ class Checks:
 
     @property
     def _role(self) -> str:
-        return _quote(self._row("SELECT current_user")[0])
+        return quoted(self._row("SELECT current_user")[0])
 
     def _row(self, query: str, *parameters: object) -> tuple[Any, ...]:
         return self._connection.execute(query.encode(), parameters or None).fetchall()[0]
 
 
-def _quote(name: str) -> str:
-    return sql.Identifier(name).as_string()
+def standby(source: str) -> Finding:
+    return Finding(f"Source {source} is a standby.", "Point the source's url at the primary.")
+
+
+def way_to_own(table: str, role: str, owner: str, owner_is_superuser: bool) -> tuple[str, str]:
+    """The remedy and its SQL. Taking the table would lock an ordinary owner out, and joining a superuser is unsafe."""
+    if owner_is_superuser:
+        return "Make it the owner.", f"ALTER TABLE {table} OWNER TO {role}"
+    return f"Make it a member of {owner}.", f"GRANT {quoted(owner)} TO {role}"

@@ -17,6 +17,7 @@ from cdc_postgres.origin import Origin, divergence
 from cdc_postgres.outlines import outlines
 from cdc_postgres.pgoutput import Decoder
 from cdc_postgres.publication import Publication
+from cdc_postgres.quoting import own_rows, quoted
 from cdc_postgres.server import Connection, Server
 from cdc_postgres.slot import Slot
 from cdc_postgres.snapshot import PostgresSnapshot
@@ -129,7 +130,7 @@ class PostgresConnector:
                 self._slot.drop_claim()
 
     def highest(self, table: TableSchema, column: str, ceiling: Any) -> Any:
-        name = sql.Identifier(column).as_string()
+        name = quoted(column)
         within = "TRUE" if ceiling is None else f"{name} <= {sql.Literal(str(ceiling)).as_string()}"
         # Python holds no date before the year 1, nor any number that is not finite.
         bounds = {"DATE": "> '1900-01-01'", "TIMESTAMP": "> '1900-01-01'", "DECIMAL": "< 1e38", NUMBER: "< 1e38"}
@@ -137,7 +138,7 @@ class PostgresConnector:
         within += "".join(f" AND {name} {bound}" for prefix, bound in bounds.items() if type_.startswith(prefix))
         with self._server.errors(), self._connection.transaction():
             self._connection.execute("SET LOCAL search_path TO DEFAULT")
-            return self._value(f"SELECT max({name}) FROM {catalog.relation(table)} WHERE {within}")
+            return self._value(f"SELECT max({name}) FROM {own_rows(table)} WHERE {within}")
 
     def open_transactions(self) -> frozenset[str] | None:
         with self._server.errors():

@@ -7,6 +7,7 @@ from psycopg import sql
 
 from cdc_engine.changes import TableSchema
 from cdc_engine.connector import Finding, SourceSpec
+from cdc_postgres.quoting import qualified, quoted
 from cdc_postgres.relations import Attribute, Relation
 from cdc_postgres.server import Connection
 
@@ -34,7 +35,7 @@ class Publication:
         self._connection, self._source = connection, spec.name
         self.is_given = spec.publication is not None
         self.name = spec.publication or spec.object_name
-        self._quoted = sql.Identifier(self.name).as_string()
+        self._quoted = quoted(self.name)
         self._alter = f"ALTER PUBLICATION {self._quoted}"
         self._can_send_generated = connection.info.server_version >= 180000
         found = connection.execute(_PUBLICATION, [self.name]).fetchone()
@@ -117,14 +118,14 @@ class Publication:
             self._has_every_operation and self._row["pubviaroot"] and self._row.get("pubgencols", "s") == "s"
         ):
             self._run(self._set(self._options))
-        wanted = {int(table.id): sql.Identifier(table.details["schema"], table.details["name"]) for table in tables}
+        wanted = {int(table.id): qualified(table) for table in tables}
         kept = {
             oid for oid, row in self._tables.items() if oid in wanted and not (row.get("prqual") or row.get("prattrs"))
         }
         query = "SELECT 'ONLY ' || id::regclass FROM unnest(%s::oid[]) AS id"
         if names := [name for (name,) in self._connection.execute(query, [list(self._tables.keys() - kept)])]:
             self._run(f"{self._alter} DROP TABLE {', '.join(names)}")
-        if names := [f"ONLY {name.as_string()}" for oid, name in wanted.items() if oid not in kept]:
+        if names := [f"ONLY {name}" for oid, name in wanted.items() if oid not in kept]:
             self._run(f"{self._alter} ADD TABLE {', '.join(names)}")
 
     @property

@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from psycopg import sql
-
+from cdc_postgres.quoting import quoted
 from cdc_postgres.server import Connection
 from cdc_triggers.names import MARK
 
@@ -31,7 +30,7 @@ class Relation(NamedTuple):
 
     @property
     def quoted(self) -> str:
-        return sql.Identifier(self.schema, self.name).as_string()
+        return quoted(self.schema, self.name)
 
 
 class Attribute(NamedTuple):

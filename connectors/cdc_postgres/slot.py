@@ -18,6 +18,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 from cdc_engine.connector import Finding, SourceSpec, raise_first
 from cdc_postgres.lsn import parse_lsn
 from cdc_postgres.server import Connection
+from cdc_triggers.names import mark_of
 
 once_released = retry(
     retry=retry_if_exception_type(psycopg.errors.ObjectInUse),
@@ -42,7 +43,7 @@ class Slot:
     def __init__(self, connection: Connection, spec: SourceSpec) -> None:
         self._connection, self._spec = connection, spec
         self.name = spec.object_name
-        self.mark = f"cdc-engine warehouse {spec.owner}"
+        self.mark = mark_of(spec)
         self._any_claim = f"cdc_claim_{_digest(self.name)}_"
         self._claim = self._any_claim + _digest(spec.owner)
 

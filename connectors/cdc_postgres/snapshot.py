@@ -12,6 +12,7 @@ from cdc_engine.connector import Division, SourceSpec
 from cdc_engine.errors import TransientError
 from cdc_engine.subsets import DIGESTS, HASH_DIGITS, RANGE_BITS, Buckets, Subset, condition
 from cdc_postgres import catalog, copying
+from cdc_postgres.quoting import own_rows, quoted
 from cdc_postgres.server import Connection, Server
 from cdc_postgres.values import convert
 
@@ -92,7 +93,7 @@ class PostgresSnapshot:
         spelling = _Spelling()
         text = f'ROW({", ".join(map(spelling.column, columns))})::text COLLATE "C"'
         digest = f"count(*) || '/' || bit_xor(hashtextextended({text}, 0))"
-        query = f"SELECT {spelling.bucket(buckets)}, {digest} FROM {catalog.relation(table)} GROUP BY 1"
+        query = f"SELECT {spelling.bucket(buckets)}, {digest} FROM {own_rows(table)} GROUP BY 1"
         parts = [pa.table(texts, ["bucket", "digest"]) for texts in self._texts(table, query, 2)]
         return pa.concat_tables(parts).cast(DIGESTS) if parts else DIGESTS.empty_table()
 
@@ -100,8 +101,8 @@ class PostgresSnapshot:
         return None
 
     def _rows(self, table: TableSchema, columns: Sequence[Column], within: str) -> Iterator[Rows]:
-        listed = ", ".join(_Spelling().column(column.name) for column in columns)
-        for texts in self._texts(table, f"SELECT {listed} FROM {catalog.relation(table)} WHERE {within}", len(columns)):
+        listed = ", ".join(quoted(column.name) for column in columns)
+        for texts in self._texts(table, f"SELECT {listed} FROM {own_rows(table)} WHERE {within}", len(columns)):
             yield convert(columns, texts)
 
     def _texts(self, table: TableSchema, query: str, width: int) -> Iterator[list[pa.Array]]:
@@ -110,7 +111,7 @@ class PostgresSnapshot:
                 # The functions that a view calls may rely on it.
                 connection.execute("SET LOCAL search_path TO DEFAULT")
             # A table that is rewritten after the snapshot was taken reads as empty, so rule that out.
-            connection.execute(f"SELECT FROM {catalog.relation(table)} LIMIT 0".encode())
+            connection.execute(f"SELECT FROM {own_rows(table)} LIMIT 0".encode())
             if connection.execute(_ALTERED, {"oid": table.id}).fetchall():
                 raise self._altered()
             if is_view and connection.execute(_REWRITTEN_BELOW).fetchall():
@@ -140,7 +141,7 @@ class PostgresSnapshot:
 
 class _Spelling:
     def column(self, name: str) -> str:
-        return sql.Identifier(name).as_string()
+        return quoted(name)
 
     def literal(self, value: Any) -> str:
         """Without a type, text takes that of its column. That may be an enum or a domain."""

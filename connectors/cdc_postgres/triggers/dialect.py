@@ -10,11 +10,13 @@ from psycopg import errors
 from cdc_engine.changes import TableSchema
 from cdc_engine.connector import Finding, SourceSpec
 from cdc_engine.errors import TransientError
+from cdc_postgres.checks import standby, way_to_own
+from cdc_postgres.quoting import quoted
 from cdc_postgres.relations import Relations
 from cdc_postgres.server import Server
 from cdc_postgres.triggers import installed
 from cdc_postgres.triggers.log_table import IDENTITY, PostgresLogTable
-from cdc_postgres.triggers.objects import Objects, function_name, quoted
+from cdc_postgres.triggers.objects import Objects, function_name
 from cdc_triggers.dialect import Busy, Installation
 from cdc_triggers.names import number
 
@@ -74,15 +76,15 @@ class PostgresDialect:
                     replace(
                         installation.added_to(table, partitions=relations.partitions(relation)),
                         key=table.key or self._deferrable_key(table),
-                        # A crash empties an unlogged table, and a foreign partition is written elsewhere.
-                        needs_sweep=any(not leaf.logged or leaf.kind == "f" for leaf in relations.leaves(relation)),
+                        # A crash empties an unlogged table.
+                        needs_sweep=any(not leaf.logged for leaf in relations.leaves(relation)),
                     )
                 )
             return described
 
     def obstacles(self, tables: Sequence[TableSchema]) -> Iterator[Finding]:
         if tables and self._rows("SELECT pg_is_in_recovery()")[0][0]:
-            yield Finding(f"Source {self._source} is a standby.", "Point the source's url at the primary.")
+            yield standby(self._source)
 
     def rights(self, tables: Sequence[TableSchema]) -> Iterator[Finding]:
         query = "SELECT current_user, current_database(), has_database_privilege(current_database(), 'CREATE')"
@@ -94,10 +96,8 @@ class PostgresDialect:
         ids = [id_ for table in tables for id_ in (table.id, *table.details["partitions"])]
         for name, owner, is_superuser in self._rows(_NOT_OWNED, ids):
             problem = f"{subject} does not own {name}, which it takes to make a trigger fire for every writer."
-            if is_superuser:
-                yield Finding(problem, "Give it the table.", (f"ALTER TABLE {name} OWNER TO {quoted(role)}",))
-            else:
-                yield Finding(problem, "Make it a member of the owner.", (f"GRANT {quoted(owner)} TO {quoted(role)}",))
+            remedy, statement = way_to_own(name, quoted(role), owner, is_superuser)
+            yield Finding(problem, remedy, (statement,))
 
     def install(self, tables: Sequence[TableSchema]) -> None:
         objects = self._objects

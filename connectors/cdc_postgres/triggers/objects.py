@@ -4,16 +4,12 @@ from psycopg import sql
 
 from cdc_engine.changes import TableSchema
 from cdc_engine.connector import SourceSpec
-from cdc_postgres import catalog
+from cdc_postgres.quoting import qualified, quoted
 from cdc_postgres.server import TEXT_SETTINGS
 from cdc_triggers.dialect import UNREADABLE, Installation
 from cdc_triggers.names import fitted, mark_of, relation_of
 
 _LONGEST_NAME = 63
-
-
-def quoted(*names: str) -> str:
-    return sql.Identifier(*names).as_string()
 
 
 def function_name(table: TableSchema) -> str:
@@ -93,7 +89,7 @@ END
     def create_triggers(self, table: TableSchema) -> str:
         """The condition makes them depend on the log table, which therefore cannot be dropped without them."""
         stem = f"{fitted(self._spec.object_name, _LONGEST_NAME - 26)}_{relation_of(table):016x}"
-        target = catalog.identifier(table).as_string()
+        target = qualified(table)
         return ";".join(
             f"""
                 CREATE TRIGGER {quoted(f"{stem}_{suffix}")} AFTER {events} ON {target} FOR EACH {level}
