@@ -16,7 +16,7 @@ from cdc_engine.sql import literal, moment
 from cdc_engine.staging import ledger, reads, tables
 from cdc_engine.staging.ledger import Batch, Tally
 from cdc_engine.warehouse.adapter import Session, Site, WarehouseAway
-from cdc_engine.warehouse.format import read_id
+from cdc_engine.warehouse.format import OtherFormat, read_id, refuse_other_format
 
 log = structlog.get_logger()
 
@@ -44,6 +44,8 @@ def survey(site: Site, project: Project, manifest: Manifest) -> Replaced:
     found = Replaced()
     try:
         if warehouse := site.present():
+            with closing(warehouse.session()) as session:
+                refuse_other_format(session)
             with closing(warehouse.session()) as session, session.transaction(read_only=True):
                 there = {(kept.schema, kept.name) for kept in session.contents()}
                 going = there - {(kept.schema, kept.name) for kept in manifest.contents}
@@ -56,7 +58,7 @@ def survey(site: Site, project: Project, manifest: Manifest) -> Replaced:
                     if any(found.positions.values()):
                         found.object_names = _object_names(session)
                     found.is_used = bool(found.latest.id or any(found.positions.values()))
-    except WarehouseAway:
+    except (WarehouseAway, OtherFormat):
         raise
     except (WarehouseError, QueryError) as error:
         found.fault = error.problem

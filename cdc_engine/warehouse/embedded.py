@@ -4,7 +4,7 @@ import re
 import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -19,6 +19,7 @@ from cdc_engine.errors import CdcError, Interrupted, QueryError, WarehouseError
 from cdc_engine.sql import declared, literal, quote
 from cdc_engine.warehouse import afresh
 from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Turn, WarehouseAway
+from cdc_engine.warehouse.format import OtherFormat, refuse_other_format
 from cdc_engine.warehouse.guard import refuse_effects
 from cdc_engine.warehouse.kept import Kept
 from cdc_engine.warehouse.pieces import Take, pieces_of, with_types
@@ -87,6 +88,8 @@ class DuckDBWarehouse:
         if frugal:
             # Otherwise each block that replaces a spilled one is new memory, with its page faults.
             self._connection.execute("SET block_allocator_memory = '400MB'")
+        if self._written:
+            self._refuse_other_format()
 
     def session(self) -> "DuckDBSession":
         with self._lock, _translated(self._allow_memory):
@@ -120,6 +123,16 @@ class DuckDBWarehouse:
             self._connection.close()
         if self._written:
             afresh.rewrite_if_asked(self._written)
+
+    def _refuse_other_format(self) -> None:
+        try:
+            with closing(self.session()) as session:
+                refuse_other_format(session)
+        except OtherFormat:
+            # Closing would otherwise write the other version's WAL into the file.
+            self._connection.execute("PRAGMA disable_checkpoint_on_shutdown")
+            self._connection.close()
+            raise
 
     def _limit_bytes(self) -> int:
         return int((_MEGABYTES[self._step] or 0) * 10**6 or self._most_bytes)

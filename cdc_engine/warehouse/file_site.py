@@ -13,6 +13,7 @@ from cdc_engine.sql import quote
 from cdc_engine.warehouse import afresh
 from cdc_engine.warehouse.adapter import InUse, MoreMemoryGranted, Session, Warehouse
 from cdc_engine.warehouse.embedded import DuckDBWarehouse
+from cdc_engine.warehouse.format import OtherFormat
 from cdc_engine.warehouse.kept import Dumped, Kept
 
 log = structlog.get_logger()
@@ -27,7 +28,7 @@ class FileSite:
         self._fault: WarehouseError | None = None
         try:
             self._warehouse = self._hold() if path.exists() else None
-        except InUse:
+        except (InUse, OtherFormat):
             raise
         except WarehouseError as fault:
             self._fault = fault

@@ -1,9 +1,10 @@
 """The engine's own tables, and the stamp that says how a warehouse is laid out."""
 
+from contextlib import suppress
 from uuid import uuid4
 
 from cdc_engine.changes import Column
-from cdc_engine.errors import WarehouseError
+from cdc_engine.errors import QueryError, WarehouseError
 from cdc_engine.sql import literal
 from cdc_engine.warehouse.adapter import Session
 
@@ -39,17 +40,31 @@ _INDEXES = (
 )
 
 
+class OtherFormat(WarehouseError):
+    """The warehouse is another version's, and must be left as it is."""
+
+
+def refuse_other_format(session: Session) -> None:
+    """Outside a transaction. The stamp is all that every format has in common; a database without one passes."""
+    with suppress(QueryError):
+        if session.has_schema("_cdc"):
+            _check_stamp(session)
+
+
+def _check_stamp(session: Session) -> None:
+    for (found,) in session.rows(f"SELECT format FROM _cdc.warehouse WHERE format <> {FORMAT}"):
+        raise OtherFormat(
+            f"The warehouse has storage format {found}, and this version reads format {FORMAT}.",
+            "Upgrade cdc-engine. The warehouse was not touched.",
+        )
+
+
 def read_id(session: Session) -> str | None:
     """The warehouse's id, or None for a database that is not a warehouse yet."""
     if not session.has_schema("_cdc"):
         return None
-    ((found, warehouse_id),) = session.rows("SELECT format, id FROM _cdc.warehouse")
-    if found != FORMAT:
-        raise WarehouseError(
-            f"The warehouse has storage format {found}, and this version reads format {FORMAT}.",
-            "Upgrade cdc-engine. The warehouse was not touched.",
-        )
-    return str(warehouse_id)
+    _check_stamp(session)
+    return str(session.value("SELECT id FROM _cdc.warehouse"))
 
 
 def initialise(session: Session) -> str:
