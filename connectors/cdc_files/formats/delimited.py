@@ -28,7 +28,7 @@ class DelimitedReader:
     omits_nulls = False
 
     def __init__(self, content: Content, layout: Layout) -> None:
-        self._layout, self._text = layout, Text(content, layout.encoding, layout.footer)
+        self._layout, self._text = layout, Text(content, layout.encoding, layout.footer, layout.quote)
         self.ending = Ending()
         head = self._text.head()
         delimiters = [layout.delimiter] if layout.delimiter else [d for d in _DELIMITERS if d.encode() in head.data]

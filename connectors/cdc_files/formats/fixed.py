@@ -21,13 +21,14 @@ class FixedWidthReader:
     may_group_by_points = omits_nulls = False
 
     def __init__(self, content: Content, layout: Layout) -> None:
-        self._layout, self._text, self.ending = layout, Text(content, layout.encoding, layout.footer), Ending()
+        self._layout, self.ending = layout, Ending()
+        self._text = Text(content, layout.encoding, layout.footer, quote="")
         widths = layout.widths or ()
         self._spans = list(pairwise(accumulate(widths.values() if isinstance(widths, Mapping) else widths, initial=0)))
         self._length = self._spans[-1][1]
         head = self._text.head()
         searched = headers.SEARCHED_ROWS + (layout.header if type(layout.header) is int else 0)
-        rows = [self._cut(head.text(index)) for index in range(min(len(head), searched))]
+        rows = [self._cut(_line(head, index)) for index in range(min(len(head), searched))]
         given = list(widths) if isinstance(widths, Mapping) else headers.given_names(layout)
         index = _header(rows, given, layout)
         self._skipped = 0 if index is None else index + 1
@@ -44,23 +45,24 @@ class FixedWidthReader:
         texts = pc.utf8_rtrim(pc.if_else(undecodable, None, lines.binary).cast(pa.string()), "\r\n")
         is_ascii = pc.string_is_ascii(texts).fill_null(False).to_numpy(zero_copy_only=False)
         # Where bytes and characters differ, and bytes count, the line is cut in Python.
-        in_arrow = ~undecodable if self._layout.width_unit == "characters" else is_ascii
+        is_narrow = is_ascii & (len(self._units(" ")) == 1)
+        in_arrow = ~undecodable if self._layout.width_unit == "characters" else is_narrow
         fits = in_arrow & (pc.utf8_length(texts).fill_null(0).to_numpy() == self._length)
         fitting = texts.filter(fits)
         cells = [_sliced(fitting, start, end, bool(is_ascii.all())) for start, end in self._spans]
         rows, indexes, malformed = [], [], []
         for index in np.flatnonzero(~fits).tolist():
-            text = lines.text(index)
-            if reason := NOT_UTF8 if undecodable[index] else self._fault(text):
-                shifts = self._shifts(text) if not undecodable[index] else ()
-                malformed.append(Malformed(lines.first + index, reason, text, [self._cut(text, n) for n in shifts]))
-            elif text.strip():
+            text = _line(lines, index)
+            if not (reason := NOT_UTF8 if undecodable[index] else self._fault(text)):
                 rows.append(self._cut(text))
                 indexes.append(index)
+            elif text.strip():
+                shifts = self._shifts(text) if not undecodable[index] else ()
+                malformed.append(Malformed(lines.first + index, reason, text, [self._cut(text, n) for n in shifts]))
         kept = np.flatnonzero(fits)
         parts = [
             Block(cells, lines.first + kept, lambda picks: texts.take(kept[picks]), is_padded=True),
-            block_of(rows, len(self._spans), [lines.first + n for n in indexes], lambda n: lines.text(indexes[n])),
+            block_of(rows, len(self._spans), [lines.first + n for n in indexes], lambda n: _line(lines, indexes[n])),
         ]
         if lines.is_last:
             is_cut = lines.is_cut(row.line for row in malformed if self._may_be_cut(row))
@@ -88,8 +90,6 @@ class FixedWidthReader:
 
     def _fault(self, text: str) -> str | None:
         unit, length = self._layout.width_unit, len(self._units(text))
-        if not text.strip():
-            return None
         if length == self._length:
             is_split = "".join(filter(None, self._cut(text))).count("\ufffd") > text.count("\ufffd")
             return "a column ends inside a character; see `widths`" if is_split else None
@@ -106,6 +106,11 @@ class FixedWidthReader:
         return range(min(surplus, 0), max(surplus, 0) + 1) if abs(surplus) <= MAX_SHIFT else []
 
 
+def _line(lines: Lines, index: int) -> str:
+    """A file that was converted twice ends its lines in two returns."""
+    return lines.text(index).rstrip("\r")
+
+
 def _sliced(texts: pa.Array, start: int, end: int, is_ascii: bool) -> pa.Array:
     if is_ascii:  # Characters are counted from each line's start, which is slow for a wide one.
         return pc.binary_slice(texts.view(pa.binary()), start, end).view(pa.string())
@@ -120,6 +125,8 @@ def _header(rows: Sequence[headers.Row], given: Sequence[str] | None, layout: La
     if (names := headers.given_names(layout)) is not None:
         return first if names and headers.given_lines(rows, names) else None
     if given and type(layout.header) is int:
+        if layout.header > len(rows):
+            raise headers.not_found(layout)
         return layout.header - 1  # It need not name anything, as with an HDR record.
     index = headers.find(rows, layout)
     if given:

@@ -70,12 +70,12 @@ class Lines:
 
 
 class Text:
-    def __init__(self, content: Content, encoding: str | None, footer: int = 0) -> None:
+    def __init__(self, content: Content, encoding: str | None, footer: int = 0, quote: str = '"') -> None:
         start = content.read(0, 1 << 16)
         self._content, self._footer = content, footer
         self.encoding = encodings.by_start(start[:4096], encoding)
         """Until there is a byte outside ASCII, it may be unknown."""
-        self._ends_in_returns = _ends_in_returns(start.decode(self.encoding or "latin-1", "replace"))
+        self._ends_in_returns = _ends_in_returns(start.decode(self.encoding or "latin-1", "replace"), quote)
 
     def head(self) -> Lines:
         return next(self.blocks(_HEAD_BYTES), Lines(b"", 1, True))
@@ -150,7 +150,7 @@ def _without_last(count: int, pieces: Iterable[tuple[bytes, bool]]) -> Iterator[
             yield kept, False
 
 
-def _ends_in_returns(start: str) -> bool:
+def _ends_in_returns(start: str, quote: str) -> bool:
     """As on old Macs. What is inside quotes says nothing about it."""
-    ends = re.findall(r"\r*\n|\r+", re.sub(r'"[^"]*"', "", start))
+    ends = re.findall(r"\r*\n|\r+", re.sub(f"{quote}[^{quote}]*{quote}", "", start) if quote else start)
     return 2 * sum(end.endswith("\r") for end in ends) > len(ends)
