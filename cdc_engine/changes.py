@@ -3,6 +3,7 @@
 Times are microseconds since 1970-01-01 UTC.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -14,6 +15,15 @@ from numpy.typing import NDArray
 
 NUMBER = "NUMBER"
 """The type of a decimal with no declared size. Values travel as plain digits, and staging picks the scale."""
+
+
+def is_exact_number(type_: str) -> bool:
+    """Of a SQL type, which `NUMBER` is not."""
+    return bool(re.fullmatch(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL(\([\d, ]+\))?", type_))
+
+
+def is_number(type_: str) -> bool:
+    return is_exact_number(type_) or type_ in ("FLOAT", "DOUBLE")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
+from cdc_engine.changes import is_number
 from cdc_engine.config.audit import Audit
 from cdc_engine.config.section import BadKey, Section
 from cdc_engine.extracts import Format, plain
@@ -221,7 +222,7 @@ class FileOptions(Section):
     def _audit_fits(self) -> Self:
         for option in sorted({"per", "by"} & self.audit.model_fields_set) if self.audit else ():
             raise BadKey(("audit", option), "a file is audited against earlier files, not by period", "Remove it.")
-        numbers = {plain(name) for name, type_ in self.columns.items() if re.search("INT|DECIMAL|DOUBLE", type_)}
+        numbers = {plain(name) for name, type_ in self.columns.items() if is_number(type_)}
         for name in self.audit.sum if self.audit else ():
             if plain(name) not in numbers:
                 raise BadKey(("audit", "sum", name), "it is not a number", "Give it a numeric type under `columns`.")

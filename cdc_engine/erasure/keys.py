@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from cdc_engine.changes import NUMBER, Column, Rows
 from cdc_engine.config.project import Project
-from cdc_engine.errors import ConfigError, QueryError
-from cdc_engine.explain.keys import key_values
+from cdc_engine.errors import ConfigError
+from cdc_engine.explain.keys import exactly, key_values
 from cdc_engine.shaping.hashing import Hasher
 from cdc_engine.shaping.options import unshaped
 from cdc_engine.shaping.workbench import Workbench
@@ -51,7 +51,7 @@ def spellings(project: Project, table: StagedTable, keys: Sequence[Sequence[str]
             found.append(Spelling(staged, texts))
             if any(raw[name].type != "VARCHAR" for name in hashed):
                 continue
-        found.append(Spelling(plain, values := _exactly(project, table, plain, texts)))
+        found.append(Spelling(plain, values := _typed(project, table, plain, texts)))
         if hashed:
             with closing(Hasher(project.hash_key.get_secret_value() if project.hash_key else "")) as hasher:
                 if any(not part.id.endswith(hasher.fingerprint) for part in table.key if part.name in hashed):
@@ -68,21 +68,12 @@ def digests(project: Project, target: str, spelling: Spelling) -> list[str]:
         return list(workbench.select(digest(target, spelling.columns), as_read, spelling.values).column(0).to_pylist())
 
 
-def _exactly(project: Project, table: StagedTable, key: Sequence[Column], texts: pa.Table) -> pa.Table:
-    """A cast would round 1.5 to the key of another row."""
+def _typed(project: Project, table: StagedTable, key: Sequence[Column], texts: pa.Table) -> pa.Table:
     values = []
     with closing(Workbench(project.timezone)) as workbench:
         for column in key:
-            name, text = quote(column.name), replace(column, type="VARCHAR")
-            cast = f"CAST({name} AS {column.type})"
-            if re.search("INT$|^INTEGER|^DECIMAL", column.type):
-                cast = f"CASE WHEN CAST({name} AS DOUBLE) = CAST({cast} AS DOUBLE) THEN {cast} END"
-            elif column.type == NUMBER:
-                cast = rf"CASE WHEN regexp_full_match({name}, '-?(0|[1-9]\d*)(\.\d+)?') THEN {name} END"
-            try:
-                value = workbench.select(cast, [text], texts).column(0)
-            except QueryError:
-                value = pa.nulls(1)
+            cast = exactly(quote(column.name), column.type)
+            value = workbench.select(cast, [replace(column, type="VARCHAR")], texts).column(0)
             if value.null_count:
                 problem = f"`{texts[column.name][0]}` cannot be a value of {table.target}.{column.name}"
                 raise ConfigError(f"{problem}, which is {column.type}.", "Give the key as `cdc query` shows it.")

@@ -80,7 +80,7 @@ def diff(
 
 
 def _subject(catalog: Catalog, text: str) -> Subject:
-    if subject := catalog.named(text.strip()):
+    if subject := catalog.named(text) or catalog.named(text.strip()):
         return subject
     if len(text.split()) < 2 and "(" not in text:
         raise catalog.unknown(text.strip())

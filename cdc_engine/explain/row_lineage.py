@@ -9,7 +9,7 @@ from cdc_engine.changes import Column
 from cdc_engine.errors import ConfigError, QueryError
 from cdc_engine.explain.attempts import Attempts
 from cdc_engine.explain.catalog import Catalog, Subject
-from cdc_engine.explain.keys import Key, key_values
+from cdc_engine.explain.keys import Key, exactly, key_values
 from cdc_engine.explain.moments import Moment
 from cdc_engine.explain.outline import is_float
 from cdc_engine.explain.past import pasts
@@ -101,16 +101,10 @@ def _is_equal(catalog: Catalog, column: Column, text: str) -> str:
         return f"({name} = {literal(text)}{f' OR {name} IS NULL' * is_null})"
     if is_null:
         return f"{name} IS NULL"
-    value = f"TRY_CAST({literal(text)} AS {column.type})"
-    # A cast would round 1.5 to the key 2.
-    is_rounded = (
-        f"TRY_CAST({literal(text)} AS DOUBLE) <> TRY_CAST({value} AS DOUBLE)"
-        if "INT" in column.type or "DECIMAL" in column.type
-        else "FALSE"
-    )
-    if catalog.scrap.value(f"SELECT {value} IS NULL OR ({is_rounded}) IS TRUE"):
+    value = catalog.scrap.value(f"SELECT CAST({exactly(literal(text), column.type)} AS VARCHAR)")
+    if value is None:
         raise ConfigError(f"`{text}` cannot be a value of {column.name}, which is {column.type}.", "Correct --key.")
-    return f"{name} = CAST({literal(catalog.scrap.value(f'SELECT CAST({value} AS VARCHAR)'))} AS {column.type})"
+    return f"{name} = CAST({literal(value)} AS {column.type})"
 
 
 def _versions(moment: Moment, table: StagedTable, found: Reached) -> str:

@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from cdc_engine.changes import NUMBER, Column, TableSchema
+from cdc_engine.changes import NUMBER, Column, TableSchema, is_exact_number
 from cdc_engine.config.project import Project, Table, is_pattern
 from cdc_engine.config.tombstones import Tombstones, together
 from cdc_engine.connector import Finding
@@ -176,7 +175,7 @@ def _cursor_problems(target: str, raw: TableSchema, options: Table) -> Iterator[
         problem = f"`cursor` of {target} names {column.name}, which is {column.type}."
         if options.capture == "window" and column.type not in _TIMES:
             yield Finding(problem, "Name a date or timestamp column.")
-        elif not (column.type in (*_TIMES, "VARCHAR", NUMBER) or re.search("INT$|^INTEGER|^DECIMAL", column.type)):
+        elif not (column.type in (*_TIMES, "VARCHAR", NUMBER) or is_exact_number(column.type)):
             yield Finding(problem, "Name a column that holds a time, a date or a rising number.")
     if options.capture == "timestamp" and not _key(raw, options):
         yield Finding(

@@ -1,8 +1,6 @@
 """The columns of a model that its audit goes by."""
 
-import re
-
-from cdc_engine.changes import Column
+from cdc_engine.changes import Column, is_number
 from cdc_engine.config.audit import Audit
 from cdc_engine.errors import QueryError, suggest
 from cdc_engine.transform.compiler.model import Model
@@ -12,7 +10,7 @@ from cdc_engine.transform.compiler.parse import folded
 def audited_columns(model: Model, audit: Audit) -> tuple[Column, list[str]]:
     """The time that puts a row into its period, and the names of those that are summed."""
     times = {folded(c.name): c for c in model.columns if c.type.startswith(("DATE", "TIMESTAMP"))}
-    numbers = {folded(c.name): c for c in model.columns if re.search("INT$|INTEGER$|^DECIMAL|^DOUBLE$|^FLOAT$", c.type)}
+    numbers = {folded(c.name): c for c in model.columns if is_number(c.type)}
     summed = [_named(name, numbers, "sum", "a number").name for name in audit.sum]
     if audit.by:
         return _named(audit.by, times, "by", "a date or a time"), summed

@@ -5,7 +5,6 @@ preserves keeps its unmatched rows, and one that has been padded with NULLs woul
 so neither may be narrowed by that condition.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from cdc_engine.changes import is_exact_number
 from cdc_engine.transform.compiler.expressions import (
     Unsupported,
     bare,
@@ -23,8 +23,6 @@ from cdc_engine.transform.compiler.expressions import (
     unqualified,
 )
 from cdc_engine.transform.compiler.relations import Expressions, Joins, Link
-
-_EXACT_NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL.*")
 
 
 class Term(NamedTuple):
@@ -132,7 +130,7 @@ def _side(join: exp.Join) -> str:
 
 def _comparable(a: str, b: str) -> bool:
     """Whether values that SQL finds equal also cast to each other exactly."""
-    return a == b or bool(_EXACT_NUMBER.fullmatch(a) and _EXACT_NUMBER.fullmatch(b))
+    return a == b or (is_exact_number(a) and is_exact_number(b))
 
 
 def _narrowing(equalities: list[Equality], narrowable: Collection[str], padded: set[str]) -> list[Equality]:
