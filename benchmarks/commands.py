@@ -1,13 +1,11 @@
 """What a project costs when nothing changes: starting, asking about the past, and standing by."""
 
-import subprocess
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-import psutil
-
-from benchmarks.harness import CDC, Bench, Failed, figures
+from benchmarks.harness import Bench, figures
+from benchmarks.replicator import replicating
 from benchmarks.results import Figure, Findings
 from cdc_engine import Pipeline
 
@@ -37,15 +35,8 @@ def at_rest(bench: Bench, table: str, repeats: int, at: Mapping[str, float], sca
 
 
 def _idle(bench: Bench, seconds: float, at: Mapping[str, float]) -> Findings:
-    with subprocess.Popen([CDC, "run"], cwd=bench.folder, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            if not any("replicating" in line for line in process.stderr or ()):
-                raise Failed("cdc did not start.")
-            time.sleep(1)
-            replicator = psutil.Process(process.pid)
-            share, megabytes = replicator.cpu_percent(seconds), replicator.memory_info().rss / 2**20
-        finally:
-            process.terminate()
-            process.communicate()
+    with replicating(bench.folder) as replicator:
+        time.sleep(1)
+        share, megabytes = replicator.process.cpu_percent(seconds), replicator.process.memory_info().rss / 2**20
     yield Figure("run, idle", "CPU", "% of a core", [share], at)
-    yield Figure("run, idle", "peak memory", "MB", [megabytes], at)
+    yield Figure("run, idle", "memory", "MB", [megabytes], at)

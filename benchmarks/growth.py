@@ -12,7 +12,7 @@ def growth(bench: Bench, scale: float, repeats: int) -> Findings:
         runs = {"first load": bench.cdc("snapshot")}
         bench.sql("update orders set status = 'paid', amount = amount + 1")
         bench.sql("vacuum orders")
-        runs["one transaction"] = bench.cdc("run", "--once")
+        runs["transaction"] = bench.cdc("run", "--once")
         with bench.server.connect() as connection:
             connection.execute("set synchronous_commit = off")
             for first in range(1, rows, 1000):

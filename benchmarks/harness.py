@@ -1,6 +1,7 @@
 """What every benchmark needs: a server, a project, timed processes, peers, and a check of the result."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,12 +14,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import duckdb
+import psycopg
+import pymysql
 import yaml
 
-from benchmarks.results import Figure
+from benchmarks.results import Absence, Figure
 from benchmarks.warehouses import Database, File
 from cdc_engine import Pipeline
 from cdc_engine.demo.servers import MySQL, Postgres
+from cdc_engine.errors import CdcError
 
 PEERS = Path(__file__).parent.parent / ".peers"
 CDC = Path(sys.executable).with_name("cdc")
@@ -32,7 +37,8 @@ import resource, signal, subprocess, sys, time
 started, process = time.perf_counter(), subprocess.Popen(sys.argv[2:], stderr=subprocess.STDOUT)
 signal.signal(signal.SIGALRM, lambda *_: (print(f"Stalled: ended after {sys.argv[1]} s."), process.kill()))
 signal.alarm(int(sys.argv[1]))
-status = process.wait()
+if status := process.wait():
+    print(f"Its exit status was {status}.")
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
 sys.exit(status != 0)
 """
@@ -40,6 +46,16 @@ sys.exit(status != 0)
 
 class Failed(Exception):
     """A program failed or its result is wrong. The workload then has no figures, unless the program is a peer."""
+
+
+FAILURES = (Failed, CdcError, OSError, subprocess.CalledProcessError, duckdb.Error, psycopg.Error, pymysql.MySQLError)
+
+
+def absence(subject: str, failure: Exception) -> Absence:
+    """Results get published, so the reason loses its URLs and the folders of its paths."""
+    text = f"{failure.problem} {failure.remedy}" if isinstance(failure, CdcError) else str(failure)
+    text = re.sub(r"(?<![\w/])/(?:[^/\s'\"]+/)+", "", re.sub(r"[\w+]+://\S+", "<url>", text))
+    return Absence(subject, " ".join(text.split())[-400:])
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,10 @@ class AnyBench(ABC, Generic[Server]):
 
     @abstractmethod
     def sql(self, statement: str) -> list[tuple[Any, ...]]: ...
+
+    @property
+    def version(self) -> dict[str, str]:
+        return {self.server.title: self.sql("select version()")[0][0].removeprefix("PostgreSQL ").split()[0]}
 
     @abstractmethod
     def checksums(self, table: str, columns: Sequence[str]) -> tuple[str, str]:
@@ -219,38 +239,45 @@ def mysql_bench() -> Iterator[MySQLBench]:
 
 
 def timed(
-    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None, patience: int = 0
+    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None = None, patience: int = 3600
 ) -> Run:
-    """With `patience`, a program that takes more seconds than that has stalled."""
+    """A program that takes more than `patience` seconds has stalled."""
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         measure: list[str | Path] = [sys.executable, "-I", "-S", "-c", _MEASURE, str(patience), *command]
         done = subprocess.run(measure, cwd=folder, env=environment, stdout=output, stderr=subprocess.PIPE, text=True)
         output.seek(0)
         if done.returncode:
-            # Standard error holds the figures, or else why the program did not start.
-            raise Failed(f"{Path(command[0]).name} failed:\n{output.read() or done.stderr}")
+            raise Failed(f"{Path(command[0]).name} failed:\n{output.read() or done.stderr.splitlines()[-1]}")
         seconds, peak = map(float, done.stderr.split()[-2:])
         return Run(seconds, peak / (1 << (20 if sys.platform == "darwin" else 10)), output.read())
 
 
 def peer(program: str, *requirements: str) -> Path:
     """A program from PyPI, in an environment of its own."""
-    return peer_environment(program, f"bin/{program}", *requirements) / "bin" / program
+    return peer_environment(program, *requirements) / "bin" / program
 
 
-def peer_environment(name: str, sign: str, *requirements: str) -> Path:
-    """The requirements are installed unless a path in the environment matches `sign`."""
-    if not any((folder := PEERS / name).glob(sign)):
+def peer_environment(name: str, *requirements: str) -> Path:
+    stamp, wanted = (folder := PEERS / name) / "installed", " ".join(requirements)
+    if not stamp.exists() or stamp.read_text() != wanted:
         venv.create(folder, with_pip=True)
         timed([folder / "bin/pip", "install", *requirements], PEERS)
+        stamp.write_text(wanted)
     return folder
 
 
 def figures(
-    subject: str, runs: Sequence[Run], *, work: int = 0, at: Mapping[str, float | str] | None = None
+    subject: str,
+    runs: Sequence[Run],
+    *,
+    work: int = 0,
+    models: Sequence[float] = (),
+    at: Mapping[str, float | str] | None = None,
 ) -> Iterator[Figure]:
-    """With `work`, which counts rows or changes, also a rate."""
+    """With `work`, which counts rows or changes, also a rate. `models` has the seconds that those alone took."""
     yield Figure(subject, "time", "s", [run.seconds for run in runs], at or {})
+    if models:
+        yield Figure(subject, "models alone", "s", models, at or {})
     if work:
         yield Figure(subject, "rate", "rows/s", [work / run.seconds for run in runs], at or {})
     if peaks := [run.peak_megabytes for run in runs if run.peak_megabytes]:

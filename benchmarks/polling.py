@@ -1,16 +1,15 @@
 """What one poll costs a running replicator, as the table and the number of changes grow."""
 
-import json
-import subprocess
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from queue import SimpleQueue
 
 import yaml
 
 from benchmarks import orders
-from benchmarks.harness import CDC, Bench, Failed
+from benchmarks.harness import Bench
+from benchmarks.replicator import Event, replicating
 from benchmarks.results import Figure, Findings
 
 TIMESTAMP = {"capture": "timestamp", "cursor": "updated_at", "sweep": "1d"}
@@ -30,9 +29,7 @@ def poll(bench: Bench, scale: float, repeats: int) -> Findings:
                 yield from _measure(bench, polls, "compare", rows, changes, repeats)
 
 
-def _measure(
-    bench: Bench, polls: Iterator[Mapping[str, Any]], title: str, rows: int, changes: int, repeats: int
-) -> Findings:
+def _measure(bench: Bench, polls: Iterator[Event], title: str, rows: int, changes: int, repeats: int) -> Findings:
     measured = []
     for repeat in range(repeats):
         if changes:
@@ -46,7 +43,7 @@ def _measure(
 
 
 @contextmanager
-def _polls(bench: Bench, options: Mapping[str, str]) -> Iterator[Iterator[Mapping[str, Any]]]:
+def _polls(bench: Bench, options: Mapping[str, str]) -> Iterator[Iterator[Event]]:
     """What the replicator logs of each, after a first load."""
     source = {"url": bench.url, "tables": {"orders": {**options, "every": "1s"}}}
     (bench.folder / "cdc.yaml").write_text(yaml.safe_dump({"name": "bench", "sources": {"shop": source}}))
@@ -54,12 +51,12 @@ def _polls(bench: Bench, options: Mapping[str, str]) -> Iterator[Iterator[Mappin
     bench.cdc("snapshot")
     time.sleep(5)
     bench.cdc("run", "--once")
-    with subprocess.Popen([CDC, "run", "--verbose"], cwd=bench.folder, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield (event for event in map(json.loads, process.stderr or ()) if event["event"] == "table read")
-        finally:
-            process.terminate()
-            process.communicate()
-    if process.returncode:
-        raise Failed("cdc failed.")
+    events = SimpleQueue[Event]()
+    with replicating(bench.folder, events.put) as replicator:
+
+        def next_event() -> Event:
+            replicator.wait_until(lambda: not events.empty())
+            return events.get()
+
+        yield (event for event in iter(next_event, None) if event["event"] == "table read")
     bench.check_table("orders", *orders.CHECKED)

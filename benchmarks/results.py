@@ -31,6 +31,10 @@ class Absence:
     reason: str
 
 
+class Versions(dict[str, str]):
+    """Of the servers that a workload started by itself."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """One workload's figures, which were all taken side by side."""
@@ -52,7 +56,8 @@ class Results:
     workloads: dict[str, Outcome]
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        (draft := path.with_suffix(".draft")).write_text(json.dumps(asdict(self), indent=1) + "\n")
+        draft.replace(path)
 
     @staticmethod
     def load(path: Path) -> "Results":
@@ -69,4 +74,4 @@ class Results:
         return Results(stored["machine"], outcomes)
 
 
-Findings = Iterable[Figure | Absence]
+Findings = Iterable[Figure | Absence | Versions]

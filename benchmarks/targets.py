@@ -18,12 +18,11 @@ class Side(NamedTuple):
     at: Mapping[str, float | str] = {}
 
     def find(self, outcome: Outcome) -> Figure | None:
-        def fits(figure: Figure) -> bool:
-            return figure.subject == self.subject or (
-                isinstance(self.subject, tuple) and figure.subject.startswith(self.subject)
-            )
+        found = [figure for figure in outcome.select(self.measure, None, **self.at) if self.covers(figure.subject)]
+        return min(found, key=lambda figure: figure.median, default=None)
 
-        return min(filter(fits, outcome.select(self.measure, None, **self.at)), key=lambda f: f.median, default=None)
+    def covers(self, subject: str) -> bool:
+        return subject.startswith(self.subject) if isinstance(self.subject, tuple) else subject == self.subject
 
 
 class Target(NamedTuple):
@@ -45,7 +44,8 @@ class Score(NamedTuple):
 
 
 _DEBEZIUM, _INGESTR, _SINKS = Side(("Debezium",)), Side(("ingestr",)), Side(("ingestr", "PostgreSQL's own"))
-_DBT_STEP = Side("dbt", "models alone")
+_USUAL, _TENFOLD = (("peak memory", {"rows": rows}) for rows in (1_000_000, 10_000_000))
+_DBT_STEP = Side(("dbt",), "models alone")
 _MEMORY = Side(("Debezium",), "peak memory"), 1, Side("cdc", "peak memory")
 TARGETS = (
     Target("bulk", "PostgreSQL log, bulk", Side(("pg_recvlogical",)), 2),
@@ -63,13 +63,17 @@ TARGETS = (
     Target("dimension", "Dimension, whole process", _DBT_STEP, 4),
     Target("star", "Star, models alone", Side("cdc rebuild", "models alone"), 10, Side("cdc", "models alone")),
     Target("star", "Star, whole process", Side("cdc rebuild"), 10),
-    Target("star", "Commit to visible, p99", Side("dbt"), 10, Side("cdc", "latency p99")),
+    Target("star", "Commit to visible, p99", Side(("dbt",)), 10, Side("cdc", "latency p99")),
     *(
         Target("file", f"Full file, {at['order']}", Side(("DuckDB",), at=at), 0.5, Side("cdc", at=at))
         for at in ({"order": "in key order"}, {"order": "shuffled"})
     ),
     Target("bulk", "Peak memory, bulk", *_MEMORY),
     Target("oltp", "Peak memory, oltp", *_MEMORY),
+    *(
+        Target("growth", f"Peak memory, ten times the {work}", Side(work, *_USUAL), 0.8, Side(work, *_TENFOLD))
+        for work in ("backlog", "transaction")
+    ),
 )
 
 
@@ -81,15 +85,27 @@ def scores(results: Results) -> Iterator[Score]:
 
 
 def table(results: Results) -> str:
-    def row(score: Score) -> list[str]:
-        ours, theirs = (f"{tables.number(side.median)} {side.unit}" for side in (score.ours, score.theirs))
-        is_full = results.workloads[score.target.workload].scale >= 1
-        verdict = "for the full size" if not is_full else "met" if score.ratio >= score.target.factor else "**missed**"
-        against = f"{score.theirs.subject}: {theirs}"
-        return [score.target.title, ours, against, f"{score.ratio:.2f}×", f"{score.target.factor:g}×, {verdict}"]
-
-    rows = list(map(row, scores(results)))
+    found = {score.target.title: score for score in scores(results)}
+    rows = [
+        _row(score, results.workloads[target.workload])
+        if (score := found.get(target.title))
+        else [target.title, "", "", "not measured", f"{target.factor:g}×"]
+        for target in TARGETS
+        if target.workload in results.workloads
+    ]
     return tables.table(["work", "`cdc`", "against", "advantage", "target"], rows) if rows else ""
+
+
+def _row(score: Score, outcome: Outcome) -> list[str]:
+    target, ours, theirs = score.target, *(f"{tables.number(s.median)} {s.unit}" for s in (score.ours, score.theirs))
+    if outcome.scale < 1:
+        verdict = "for the full size"
+    elif score.ratio < target.factor:
+        verdict = "**missed**"
+    else:
+        verdict = "a peer is missing" if any(target.theirs.covers(a.subject) for a in outcome.absences) else "met"
+    against = f"{score.theirs.subject}: {theirs}"
+    return [target.title, ours, against, f"{score.ratio:.2f}×", f"{target.factor:g}×, {verdict}"]
 
 
 def plot(results: Results) -> dict[str, matplotlib.figure.Figure]:

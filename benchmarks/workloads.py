@@ -1,16 +1,18 @@
 """Every workload by name, with the servers that it starts."""
 
+import subprocess
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import matplotlib.figure
 
 from benchmarks import files, strategies
 from benchmarks.growth import growth
-from benchmarks.harness import AnyBench, Failed, bench, mysql_bench, server_bench
+from benchmarks.harness import FAILURES, AnyBench, absence, bench, mysql_bench, server_bench
 from benchmarks.lake import trino
 from benchmarks.logs import mysql, postgres
 from benchmarks.models.crossover import crossover
@@ -19,7 +21,7 @@ from benchmarks.models.freshness import freshness
 from benchmarks.models.plots import plot_crossover, plot_freshness
 from benchmarks.models.star import star
 from benchmarks.polling import poll
-from benchmarks.results import Absence, Figure, Findings, Outcome
+from benchmarks.results import Absence, Figure, Findings, Outcome, Versions
 from benchmarks.snapshot import snapshot
 
 Plots = dict[str, matplotlib.figure.Figure]
@@ -35,19 +37,24 @@ class Workload:
 
     def run(self, scale: float, repeats: int, *, with_peers: bool = True) -> Outcome:
         """If our own result is ever wrong, there is no figure at all."""
-        versions = {name: version(name) for name in ("cdc-engine", "duckdb", "pyarrow")}
-        with self.set_up() as fresh:
-            if isinstance(fresh, AnyBench):
-                fresh.with_peers = with_peers
-                versions[fresh.server.title] = (
-                    fresh.sql("select version()")[0][0].removeprefix("PostgreSQL ").split()[0]
-                )
-            try:
+        versions = {name: version(name) for name in ("cdc-engine", "duckdb", "pyarrow")} | _commit()
+        try:
+            with self.set_up() as fresh:
+                if isinstance(fresh, AnyBench):
+                    fresh.with_peers, versions = with_peers, versions | fresh.version
                 found = list(self.measure(fresh, scale, repeats))
-            except Failed as failure:
-                found = [Absence("cdc", str(failure))]
+        except FAILURES as failure:
+            found = [absence("cdc", failure)]
+        versions |= {name: number for each in found if isinstance(each, Versions) for name, number in each.items()}
         figures = [finding for finding in found if isinstance(finding, Figure)]
         return Outcome(scale, versions, figures, [finding for finding in found if isinstance(finding, Absence)])
+
+
+def _commit() -> dict[str, str]:
+    with suppress(OSError, subprocess.CalledProcessError):
+        describe = "git", "-C", Path(__file__).parent, "describe", "--always", "--dirty"
+        return {"commit": subprocess.check_output(describe, text=True, stderr=subprocess.DEVNULL).strip()}
+    return {}
 
 
 WORKLOADS = {

@@ -9,7 +9,7 @@ from benchmarks.logs.race import Backlog, race
 from benchmarks.peers import Peer
 from benchmarks.peers.debezium import Debezium
 from benchmarks.peers.ingestr import IngestrLog
-from benchmarks.results import Findings
+from benchmarks.results import Absence, Findings
 
 ORDERS = """
     create table orders (id bigint primary key, customer_id int, status text, amount decimal(12, 2), qty int,
@@ -114,10 +114,11 @@ def _drain(bench: MySQLBench, backlog: Backlog, repeats: int) -> Findings:
         # Or else the server would write its dirty pages during the first runs.
         bench.sql(f"flush tables {', '.join(backlog.checked)} for export")
 
-    # With several tables, ingestr stalls short of the end.
-    ingestr = [] if len(backlog.checked) > 1 else [IngestrLog(bench, backlog)]
+    ingestr = [IngestrLog(bench, backlog)]
+    if len(backlog.checked) > 1 and bench.with_peers:
+        yield Absence(ingestr.pop().name.partition(",")[0], "Not run: with several tables, it stalls short of the end.")
     peers = *ingestr, Debezium(bench, backlog), _Mysqlbinlog(bench)
-    return race(bench, backlog._replace(write=write_and_settle), peers, repeats)
+    yield from race(bench, backlog._replace(write=write_and_settle), peers, repeats)
 
 
 def _series(first: int, last: int) -> str:

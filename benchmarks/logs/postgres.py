@@ -1,6 +1,5 @@
 """Four backlogs in PostgreSQL's log."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from benchmarks.peers import Peer
 from benchmarks.peers.debezium import Debezium
 from benchmarks.peers.ingestr import IngestrLog
 from benchmarks.peers.postgres import Recvlogical, Subscription
+from benchmarks.replicator import wait_until
 from benchmarks.results import Findings
 
 MANY_TABLES, MANY_ROWS = 200, 1000
@@ -101,8 +101,7 @@ def _drain(bench: Bench, backlog: Backlog, peers: Sequence[Callable[[Bench, Back
         bench.sql("checkpoint")
 
     def rewind() -> None:
-        while bench.sql("select from pg_replication_slots where active"):
-            time.sleep(0.05)
+        wait_until(lambda: not bench.sql("select from pg_replication_slots where active"), "The slot was not let go")
         bench.sql(f"select pg_drop_replication_slot('{SLOT}'), pg_copy_logical_replication_slot('backlog', '{SLOT}')")
 
     if bench.database:

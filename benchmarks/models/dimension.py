@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bench, Failed
+from benchmarks.harness import FAILURES, Bench, absence, figures
 from benchmarks.models.live import replicating
-from benchmarks.models.runs import run_figures
 from benchmarks.peers.dbt import Dbt
-from benchmarks.results import Absence, Figure, Findings
+from benchmarks.results import Figure, Findings
 from cdc_engine import Pipeline
 
 TRACKED = ["name", "email", "city", "segment"]
@@ -32,12 +31,13 @@ def dimension(bench: Bench, scale: float, repeats: int) -> Findings:
         _move(bench, members, move)
         runs.append(bench.cdc("run", "--once", "--verbose"))
         _check(bench, members, move)
-    yield from run_figures("cdc", runs, [run.model_seconds for run in runs], at)
+    yield from figures("cdc", runs, models=[run.model_seconds for run in runs], at=at)
 
     try:
-        yield from _dbt_snapshots(bench, members, repeats, at)
-    except Failed as failure:
-        yield Absence("dbt", str(failure))
+        if bench.with_peers:
+            yield from _dbt_snapshots(bench, members, repeats, at)
+    except FAILURES as failure:
+        yield absence(Dbt.name, failure)
 
     # The first of these only warms the replicator up.
     moves = range(repeats + 1, 2 * repeats + 2)
@@ -77,4 +77,4 @@ def _dbt_snapshots(bench: Bench, members: int, repeats: int, at: Mapping[str, fl
         steps.append(dbt.step_seconds())
     bench.expect(_versions(members, repeats), dbt.rows("select count(*) from star.dim_customer"))
     bench.expect(_CITIES.format("customers"), dbt.rows(_CITIES.format("star.dim_customer where dbt_valid_to is null")))
-    return run_figures("dbt", runs[1:], steps[1:], at)
+    return figures(Dbt.name, runs[1:], models=steps[1:], at=at)

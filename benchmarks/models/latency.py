@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bench, Failed
+from benchmarks.harness import FAILURES, Bench, absence, figures
 from benchmarks.models.live import percentiles, replicating
 from benchmarks.models.pacing import steadily
-from benchmarks.models.runs import run_figures
 from benchmarks.models.tpch.answers import Answers
 from benchmarks.models.tpch.source import KEYS, Writer
 from benchmarks.peers.dbt import Dbt
@@ -33,14 +32,18 @@ def latency(bench: Bench, writer: Writer, rows: int, scale: float, repeats: int)
         live.delays(list(KEYS), partial(writer.commit, 1000))  # Warms the replicator up.
         delays = [live.delays(list(KEYS), write) for _ in range(repeats)]
     (answers := Answers(bench)).check_ours()
-    yield from percentiles(delays, at)
+    if min(rates) >= 0.95 * RATE:
+        yield from percentiles(delays, at)
+    else:
+        yield Absence("latency", "The source could not be written at that rate.")
     yield Figure("cdc", "rate reached", "changes/s", rates, at)
 
     step = seconds * min(DBT_SHARE, 1 / repeats)
     try:
-        yield from _dbt_builds(bench, answers, [ends[-1] - step * back for back in range(repeats, -1, -1)], at)
-    except Failed as failure:
-        yield Absence("dbt", str(failure))
+        if bench.with_peers:
+            yield from _dbt_builds(bench, answers, [ends[-1] - step * back for back in range(repeats, -1, -1)], at)
+    except FAILURES as failure:
+        yield absence(Dbt.name, failure)
 
 
 def _dbt_builds(bench: Bench, answers: Answers, moments: Sequence[float], at: Mapping[str, float | str]) -> Findings:
@@ -54,7 +57,7 @@ def _dbt_builds(bench: Bench, answers: Answers, moments: Sequence[float], at: Ma
         runs.append(dbt.run("build"))
         steps.append(dbt.step_seconds())
     answers.check(dbt.rows, "dbt_valid_to is null")
-    return run_figures("dbt", runs[1:], steps[1:], at)
+    return figures(Dbt.name, runs[1:], models=steps[1:], at=at)
 
 
 def _versions(table: str, until: float) -> str:

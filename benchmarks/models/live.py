@@ -5,43 +5,33 @@ reader asks which batch the models have absorbed, and notes when the answer came
 commit time and batch. Polling would be simpler, but takes the processor from what it measures.
 """
 
-import json
-import subprocess
-import sys
 import threading
 import time
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
+from benchmarks import replicator
 from benchmarks.harness import Bench, Failed
 from benchmarks.results import Figure
 from cdc_engine import Pipeline
 
-PATIENCE = 300.0
-
 
 class Live:
-    def __init__(self, bench: Bench, process: "subprocess.Popen[str]") -> None:
-        self._bench, self._process = bench, process
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
         self._pipeline = Pipeline.from_file(bench.folder)
-        self._is_replicating = False
         self._sightings = [(0, 0.0)]
         """A batch that the models had absorbed, and when that was seen. Both only grow."""
         self._looking = threading.Lock()
-        self._log = deque[str](maxlen=10)
-        self._reader = threading.Thread(target=self._read_log)
 
     @property
     def cpu_seconds(self) -> float:
-        used = psutil.Process(self._process.pid).cpu_times()
+        used = self._replicator.process.cpu_times()
         return float(used.user + used.system)
 
     @property
@@ -50,7 +40,7 @@ class Live:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        (process := psutil.Process(self._process.pid)).suspend()
+        (process := self._replicator.process).suspend()
         try:
             yield
         finally:
@@ -64,10 +54,10 @@ class Live:
         with self._bench.server.connect() as connection:
             ((end,),) = connection.execute("select pg_current_wal_lsn()::text").fetchall()
             staged = "select from pg_replication_slots where confirmed_flush_lsn >= %s::pg_lsn"
-            self._wait(lambda: bool(connection.execute(staged, [end]).rowcount), 0.05)
+            self._replicator.wait_until(lambda: bool(connection.execute(staged, [end]).rowcount), 0.05)
         batch = self.last_batch
         # A round that changes no model is not logged.
-        self._wait(lambda: self._look() >= batch, 0.25)
+        self._replicator.wait_until(lambda: self._look() >= batch, 0.25)
         return next(seen for absorbed, seen in self._sightings if absorbed >= batch)
 
     def delays(self, tables: Sequence[str], write: Callable[[], object]) -> list[float]:
@@ -87,23 +77,12 @@ class Live:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        self._reader.start()
-        try:
-            self._wait(lambda: self._is_replicating, 0.05)
+        with replicator.replicating(self._bench.folder, self._note) as self._replicator:
             yield
-        finally:
-            self._process.terminate()
-            self._reader.join()
-        if self._process.wait():
-            raise self._failure("failed")
 
-    def _read_log(self) -> None:
-        for line in self._process.stderr or ():
-            self._log.append(line)
-            event: dict[str, Any] = json.loads(line) if line.startswith("{") else {"event": None}
-            self._is_replicating |= event["event"] == "replicating"
-            if event["event"] == "models updated" and event["batch"] > self._sightings[-1][0]:
-                self._look()
+    def _note(self, event: replicator.Event) -> None:
+        if event["event"] == "models updated" and event["batch"] > self._sightings[-1][0]:
+            self._look()
 
     def _look(self) -> int:
         with self._looking:
@@ -111,26 +90,11 @@ class Live:
             self._sightings.append((batch, time.time()))
         return int(batch)
 
-    def _wait(self, is_done: Callable[[], bool], pause: float) -> None:
-        deadline = time.monotonic() + PATIENCE
-        # The reader ends with the process. If it ended alone, every delay would seem longer than it is.
-        while self._reader.is_alive() and time.monotonic() < deadline:
-            if is_done():
-                return
-            time.sleep(pause)
-        raise self._failure("stalled" if self._reader.is_alive() else "ended, or could not be read")
-
-    def _failure(self, how: str) -> Failed:
-        return Failed(f"cdc {how}:\n{''.join(self._log)}")
-
 
 @contextmanager
 def replicating(bench: Bench) -> Iterator[Live]:
-    command: list[str | Path] = [Path(sys.executable).with_name("cdc"), "run", "--verbose"]
-    with subprocess.Popen(command, cwd=bench.folder, stderr=subprocess.PIPE, text=True) as process:
-        live = Live(bench, process)
-        with live.following():
-            yield live
+    with (live := Live(bench)).following():
+        yield live
 
 
 def percentiles(delays: Sequence[Sequence[float]], at: Mapping[str, float | str]) -> Iterator[Figure]:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, figures
 from benchmarks.models.latency import latency
 from benchmarks.models.live import replicating
-from benchmarks.models.runs import run_figures
 from benchmarks.models.tpch import source
 from benchmarks.models.tpch.answers import Answers
 from benchmarks.results import Figure, Findings
@@ -37,6 +36,6 @@ def _updates(bench: Bench, writer: source.Writer, repeats: int, at: Mapping[str,
         (answers := Answers(bench)).check_ours()
         rebuilds.append(bench.cdc("rebuild", "--verbose"))
         answers.check_ours()
-    yield from run_figures("cdc", updates, [run.model_seconds for run in updates], at)
+    yield from figures("cdc", updates, models=[run.model_seconds for run in updates], at=at)
     yield Figure("cdc", "commit to visible", "s", delays[1:], at)
-    yield from run_figures("cdc rebuild", rebuilds, [run.model_seconds for run in rebuilds], at)
+    yield from figures("cdc rebuild", rebuilds, models=[run.model_seconds for run in rebuilds], at=at)

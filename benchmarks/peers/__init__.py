@@ -5,14 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from subprocess import CalledProcessError
 
-import duckdb
-import psycopg
-
-from benchmarks.harness import Failed, Run, figures
+from benchmarks.harness import FAILURES, Run, absence, figures
 from benchmarks.results import Absence, Findings
-from cdc_engine.errors import CdcError
 
 Checked = Mapping[str, Sequence[str]]
 """For each table, the columns that are compared with the source's."""
@@ -58,8 +53,8 @@ class Field:
     def _may_drop_out(self, peer: Peer) -> Iterator[None]:
         try:
             yield
-        except (Failed, CdcError, OSError, CalledProcessError, duckdb.Error, psycopg.Error) as error:
-            self._absences.append(Absence(peer.name, " ".join(str(error).split())[-400:]))
+        except FAILURES as error:
+            self._absences.append(absence(peer.name, error))
             del self._runs[peer]
 
 

@@ -12,6 +12,7 @@ import duckdb
 from benchmarks.harness import Run, peer, timed
 from benchmarks.peers import environment
 
+VERSION = "1.11.17"
 _PROFILE = "peer: {target: local, outputs: {local: {type: duckdb, path: dbt.duckdb, schema: star, threads: 2}}}"
 _PROJECT = "{name: peer, profile: peer, flags: {send_anonymous_usage_stats: false}}"
 
@@ -19,9 +20,11 @@ _PROJECT = "{name: peer, profile: peer, flags: {send_anonymous_usage_stats: fals
 class Dbt:
     """Runs a copy, in `folder`, of the models and snapshots in `project`. They are built in the schema `star`."""
 
+    name = f"dbt {VERSION}"
+
     def __init__(self, project: Path, folder: Path) -> None:
         # The same DuckDB as ours, so that the comparison is not one of versions, and we can open its file.
-        self._program = peer("dbt", "dbt-core==1.11.17", "dbt-duckdb==1.12.0", f"duckdb=={version('duckdb')}")
+        self._program = peer("dbt", f"dbt-core=={VERSION}", "dbt-duckdb==1.12.0", f"duckdb=={version('duckdb')}")
         self._folder = Path(shutil.copytree(project, folder))
         (folder / "profiles.yml").write_text(_PROFILE)
         (folder / "dbt_project.yml").write_text(_PROJECT)

@@ -51,7 +51,7 @@ _MYSQL = {
 
 
 class Debezium(Peer):
-    name = f"Debezium {VERSION}"
+    name = f"Debezium {VERSION}, at its warm rate"
 
     def __init__(self, bench: Bench | MySQLBench, backlog: Backlog) -> None:
         self._changes = backlog.changes
@@ -60,7 +60,7 @@ class Debezium(Peer):
         self._properties = _COMMON | login | (_MYSQL if isinstance(bench, MySQLBench) else _POSTGRES)
 
     def prepare(self) -> None:
-        installed = peer_environment("debezium", "lib/*/site-packages/pydbzengine", f"pydbzengine=={VERSION}.0")
+        installed = peer_environment("debezium", f"pydbzengine=={VERSION}.0")
         self._python = installed / "bin/python"
         self._folder.mkdir()
         if isinstance(self._bench, MySQLBench):

@@ -69,13 +69,15 @@ class IngestrLog(_Ingestr):
         super().__init__(bench, backlog.checked)
         self._changes, self._has_slot = backlog.changes, isinstance(bench, Bench)
         self._source = bench.url.replace("mysql", "mysql+cdc", 1)
+        self._on_server = bool(bench.database) or len(backlog.checked) > 1
+        self.name += ", into PostgreSQL" if self._on_server else ""
         if self._has_slot:
             self._source = f"{bench.url.replace('postgresql', 'postgres+cdc', 1)}?publication={SLOT}&slot=ingestr"
 
     def prepare(self) -> None:
         """Its first run loads the tables, and records a position in its warehouse."""
         super().prepare()
-        if self._bench.database or len(self._checked) > 1:
+        if self._on_server:
             self._copy = Database(self._bench.second_server, "ingestr").create()
             self._copy.sql("create schema shop")
         self._ingest(self._source, self._rows)

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from benchmarks.strategies.project import GLANCE, Project, wait_until
+from benchmarks.replicator import GLANCE, wait_until
+from benchmarks.strategies.project import Project
 from benchmarks.strategies.sources import Source
 from benchmarks.strategies.workload import Transaction, Workload
 

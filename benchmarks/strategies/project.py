@@ -1,12 +1,9 @@
 """One strategy's project, and the `cdc` processes that run it."""
 
 import itertools
-import re
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -16,13 +13,11 @@ from typing import Any
 import psutil
 import yaml
 
-from benchmarks.harness import Failed, Run
+from benchmarks.harness import Run
+from benchmarks.replicator import GLANCE, replicating
 from benchmarks.strategies.sources import PostgresSource, Source
 from benchmarks.strategies.subjects import POLL_SECONDS, Strategy
 from cdc_engine import Pipeline
-
-PATIENCE = 120.0
-GLANCE = 0.02
 
 
 class Project:
@@ -50,25 +45,11 @@ class Project:
 
     @contextmanager
     def running(self) -> Iterator[psutil.Process]:
-        log = self.bench.folder / "log"
-        command: list[str | Path] = [Path(sys.executable).with_name("cdc"), "run"]
-        with log.open("w") as output:
-            process = subprocess.Popen(command, cwd=self.bench.folder, stdout=output, stderr=output)
-
-        def has_started() -> bool:
-            return process.poll() is not None or bool(re.search("replicating|watching", log.read_text()))
-
-        try:
-            wait_until(has_started, "cdc did not start")
-            if process.returncode is None:
-                with self._exporting() if self.strategy.by_file else nullcontext():
-                    yield psutil.Process(process.pid)
-        finally:
-            has_ended = process.poll() is not None
-            process.terminate()
-            # This is the cause of whatever else went wrong.
-            if process.wait() or has_ended:
-                raise Failed(f"cdc failed:\n{log.read_text()}")
+        with (
+            replicating(self.bench.folder) as replicator,
+            self._exporting() if self.strategy.by_file else nullcontext(),
+        ):
+            yield replicator.process
 
     @contextmanager
     def _exporting(self) -> Iterator[None]:
@@ -94,11 +75,3 @@ class Project:
         assert isinstance(self.source, PostgresSource)
         self.source.export(partial := self._landing / "orders.partial")
         return partial.rename(self._landing / f"orders_{next(self._exports)}.csv")
-
-
-def wait_until(holds: Callable[[], bool], otherwise: str) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not holds():
-        if time.monotonic() > deadline:
-            raise Failed(f"{otherwise} in {PATIENCE:.0f} s.")
-        time.sleep(GLANCE)

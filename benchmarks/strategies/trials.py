@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean, quantiles
+from statistics import mean, median, quantiles
 
 from benchmarks.harness import bench, mysql_bench
-from benchmarks.results import Figure, Findings
+from benchmarks.results import Figure, Findings, Versions
 from benchmarks.strategies import live, measures, meters
 from benchmarks.strategies.checks import History, check_caught_up
 from benchmarks.strategies.measures import LIVE, Measure
@@ -39,6 +39,7 @@ class Plan:
 def strategies(scale: float, repeats: int) -> Findings:
     with bench() as postgres_server, mysql_bench() as mysql_server:
         postgres, mysql = PostgresSource(postgres_server), MySQLSource(mysql_server)
+        yield Versions(postgres_server.version | mysql_server.version)
         for plan in _plans(scale):
             found = {strategy.name: Values(list) for strategy in STRATEGIES}
             # In turns, so that a slow spell of the machine does not fall on one strategy.
@@ -74,7 +75,7 @@ def _trial(strategy: Strategy, source: Source, plan: Plan, values: Values) -> No
     # Only now is there no trigger and no slot, on a table in the same state.
     with meters.apart(source.process):
         baselines = [live.full_speed(source, workload, plan.full_speed_seconds / 5) for _ in range(BASELINES)]
-    values[LIVE, measures.LOSS] += [100 * (1 - with_capture / baseline) for baseline in baselines]
+    values[LIVE, measures.LOSS].append(100 * (1 - with_capture / median(baselines)))
     for stage, transactions in stages.items():
         # A backlog of a few changes may have neither.
         if versions := history.versions_seen(transactions):

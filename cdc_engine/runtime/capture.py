@@ -265,7 +265,7 @@ class Capture:
             return
         with (
             self._connector.stream(writer.logged_schemas(), position, until) as stream,
-            prefetch(gathered(_batches(stream)), stream.keep_alive) as batches,
+            prefetch(self._batches(stream), stream.keep_alive) as batches,
         ):
             for batch in batches:
                 self._shared.stop_if_asked()
@@ -278,6 +278,10 @@ class Capture:
                         self._shared.committed.set()
                 if not writer.inside_transaction and not goes_on():
                     return
+
+    def _batches(self, stream: Stream) -> Iterator[ChangeBatch | None]:
+        # A trigger's log gives no more until a batch is acknowledged, so waiting for the next would be in vain.
+        return _batches(stream) if self.feed.by_trigger else gathered(_batches(stream))
 
     def _note_news(self, batch: ChangeBatch | None) -> None:
         """A stream makes its idle batches by our own clock, so one that repeats the last is no sign of the source."""

@@ -10,11 +10,12 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
+from cdc_engine.batching import BACKLOG_WAIT
 from cdc_engine.changes import ChangeBatch, Rows, TableChanges
 
 MANY_TABLES = 20
 BACKLOG_BYTES, MOST_BYTES = 12 << 20, 96 << 20
-"""A batch of the first size is taken for part of a backlog. None is joined to more than the second."""
+"""A late batch of the first size is taken for part of a backlog. Joining ends once the second is reached."""
 PATIENCE = 3.0
 """Seconds for which the next one is awaited."""
 
@@ -25,7 +26,8 @@ def gathered(batches: Iterator[ChangeBatch | None]) -> Iterator[ChangeBatch | No
     for batch in batches:
         if batch and _is_plain(batch) and all(_are_alike(batch, earlier) for earlier in held):
             held.append(batch)
-            awaits_more = len(batch.tables) >= MANY_TABLES and _size(batch) >= BACKLOG_BYTES
+            is_late = time.time() - batch.source_time / 1e6 > BACKLOG_WAIT
+            awaits_more = is_late and len(batch.tables) >= MANY_TABLES and _size(batch) >= BACKLOG_BYTES
             deadline = time.monotonic() + PATIENCE if awaits_more and sum(map(_size, held)) < MOST_BYTES else 0
             batch = None
         if held and (batch or time.monotonic() >= deadline):

@@ -26,7 +26,7 @@ class PendingChanges:
         self._absent_ordinals: set[int] = set()
         self._truncations: dict[int, tuple[int, str]] = {}
         """By valid time, the sequence number and position of the transaction's last TRUNCATE."""
-        self._row_changes = 0
+        self._row_changes = self._size = 0
         self._only_inserts = True
         self._has_amends = False
 
@@ -64,6 +64,7 @@ class PendingChanges:
             position = positions[changes.transactions[row]].as_py()
             self._truncations[int(valid_from[row])] = (int(seq[row]), position)
         self._row_changes += len(seq) - len(truncations) - int(is_cascade.sum())
+        self._size += changes.rows.values.get_total_buffer_size()
         self._only_inserts &= bool((changes.ops == Op.INSERT).all())
         self._has_amends |= bool((changes.ops == Op.AMEND).any())
 
@@ -98,7 +99,8 @@ class PendingChanges:
                 # Reading the table again tells a passing duplicate from one that stays.
                 raise absent.UnknownRow
             if not self._truncations:
-                known = versions.Known(self._only_inserts, self._row_changes)
+                # Cascades add rows that were never counted.
+                known = versions.Known(self._only_inserts, self._row_changes, 0 if derived else self._size)
                 return Tally(self._row_changes, apply_changes(session, self.table, changes, batch, known))
             return self._apply_around_truncations(changes, batch)
 

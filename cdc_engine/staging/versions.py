@@ -11,20 +11,22 @@ from cdc_engine.changes import Op
 from cdc_engine.sql import BEGINNING, listed, refs, same_key, timestamp
 from cdc_engine.staging.business_time import closing
 from cdc_engine.staging.ledger import UNPUBLISHED, Batch
-from cdc_engine.staging.slices import in_slices
+from cdc_engine.staging.slices import USUAL_ROW, in_slices
 from cdc_engine.staging.steps import STORED, states_of, steps_of
 from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
 from cdc_engine.warehouse.adapter import Session
 
-FEW_CHANGES = 20_000
-"""Up to this many, a further statement costs more than the sorting that it spares."""
+FEW_BYTES = 4 << 20
+"""For changes up to this size, a further statement costs more than the sorting that it spares."""
 
 
 class Known(NamedTuple):
     """What can be told of some changes without reading them."""
 
     only_inserts: bool = False
-    at_most: int | None = None
+    rows: int = 0
+    size: int = 0
+    """In bytes. Both are 0 if they are not known."""
 
 
 def add_first(session: Session, table: StagedTable, rows: str) -> int:
@@ -41,11 +43,12 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch, know
         return session.run(f"{_into_live(table)} {as_inserts}")
 
     revised, count, new_keys = f"(SELECT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT})", 0, ""
-    if known.at_most is None or known.at_most > FEW_CHANGES:
+    if not 0 < known.size <= FEW_BYTES:
         # A key that is only inserted needs no ordering and no comparison, and most keys are such.
         revised, count = session.scratch(f"SELECT DISTINCT * FROM {revised}")
         new_keys = f"{as_inserts} ANTI JOIN {revised} AS r ON {same_key(key, 'c', 'r')} UNION ALL"
         changes = f"(FROM {changes} AS c SEMI JOIN (FROM {revised}) USING ({listed(key)}))"
+        count *= max(1, known.size // (USUAL_ROW * max(known.rows, 1)))
     steps = in_slices(session, states_of(table, changes, revised, batch), key, count, partial(steps_of, session, table))
     is_stored = f"{same_key(key, 'l', 's')} AND s._seq = {STORED}"
     # The columns that only the history still has are not among the steps, and must move with their version.

@@ -28,6 +28,8 @@ from cdc_engine.warehouse.visits import Visits
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
+    # The default, but `keeps_order` depends on it.
+    "preserve_insertion_order": True,
     # A checkpoint rewrites every row group that changed, so at the default of 16 MB it dominates a backlog.
     "checkpoint_threshold": "128MB",
     # The plan for small ASOF joins turns -0 inside a list into 0.

@@ -5,6 +5,7 @@ from uuid import uuid4
 
 import pytest
 
+from cdc_engine.staging import versions
 from cdc_postgres import snapshot
 from tests.behaviour.crashes import CrashSuite, assert_recovers, set_all
 from tests.behaviour.crashing import run_until
@@ -86,6 +87,12 @@ class TestLog(LogSuite):
         source.sql("select pg_create_logical_replication_slot(%s, 'pgoutput')", [f"cdc_{source.name}_shop"])
         assert_repaired_with_a_gap(source, pipeline)
         assert checks.made_on(source) == ["slot", "publication"]
+
+
+class TestLogInLargeBatches(LogSuite):
+    @pytest.fixture(autouse=True)
+    def _no_batch_is_small(self, monkeypatch):
+        monkeypatch.setattr(versions, "FEW_BYTES", 0)
 
 
 class TestSnapshots(SnapshotSuite):

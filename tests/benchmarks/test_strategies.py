@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from benchmarks.harness import Failed, bench
+from benchmarks.workloads import WORKLOADS
 from benchmarks.results import Outcome
 from benchmarks.strategies import measures, plot, strategies
 from benchmarks.strategies.checks import History, check_caught_up
@@ -23,7 +24,7 @@ FOLLOWING, POLLING = ("PostgreSQL log", "MySQL log", "trigger"), ("timestamp", "
 
 @pytest.fixture(scope="module")
 def outcome():
-    return Outcome(0.002, {}, list(strategies(0.002, 1)), [])
+    return WORKLOADS["strategies"].run(0.002, 1)
 
 
 def value(outcome, measure, subject, **at):

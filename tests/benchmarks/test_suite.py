@@ -11,6 +11,7 @@ from benchmarks.harness import AnyBench, Failed, Run
 from benchmarks.peers import Field, Peer
 from benchmarks.results import Absence, Figure, Outcome, Results
 from benchmarks.workloads import WORKLOADS
+from cdc_engine.errors import CdcError
 
 TINY = 0.002
 
@@ -60,6 +61,23 @@ def test_a_mistaken_argument_is_refused_before_any_work(arguments):
     done = bench(*arguments)
     assert done.returncode == 2
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("content", ["{", "[]", '{"machine": {}, "workloads": {}}'])
+def test_results_that_cannot_be_added_to_are_left_alone(tmp_path, content):
+    (tmp_path / "results.json").write_text(content)
+    done = bench("bulk", "--out", tmp_path)
+    assert (done.returncode, (tmp_path / "results.json").read_text()) == (2, content)
+    assert "choose another --out" in done.stderr
+
+
+def test_a_server_that_does_not_start_is_reported_without_its_paths_and_passwords():
+    def refuse():
+        raise CdcError("/home/me/bin/mysqld failed on mysql://root:secret@host/shop", "Install it.")
+
+    outcome = replace(WORKLOADS["bulk"], set_up=refuse).run(TINY, 1)
+    assert outcome.absences == [Absence("cdc", "mysqld failed on <url> Install it.")]
+    assert "| PostgreSQL log, bulk |  |  | not measured |" in targets.table(Results({}, {"bulk": outcome}))
 
 
 def test_a_peer_that_goes_wrong_loses_its_earlier_figures_too():

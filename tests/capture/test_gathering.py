@@ -13,6 +13,7 @@ LONG = "(select string_agg(md5(n::text), '') from generate_series(1, 300) n)"
 def pipeline(source, monkeypatch):
     monkeypatch.setattr(gathering, "MANY_TABLES", 1)
     monkeypatch.setattr(gathering, "BACKLOG_BYTES", 0)
+    monkeypatch.setattr(gathering, "BACKLOG_WAIT", -1e9)
     source.sql("create table t (id int primary key, v text, n numeric(4, 1)); create table u (id int primary key)")
     pipeline = source.project(batch={"max_rows": 2})
     pipeline.snapshot()
@@ -40,6 +41,14 @@ def test_joined_batches_keep_each_transaction_and_each_odd_value(source, pipelin
 
 def test_a_batch_waits_for_the_next_only_so_long(source, pipeline, monkeypatch):
     monkeypatch.setattr(gathering, "PATIENCE", 0.3)
+    with replicating(pipeline):
+        source.sql("insert into u values (1)")
+        eventually(lambda: rows(pipeline, "select * from shop.u") == [(1,)])
+
+
+def test_a_batch_that_is_not_late_does_not_wait(source, pipeline, monkeypatch):
+    monkeypatch.setattr(gathering, "PATIENCE", 1e6)
+    monkeypatch.setattr(gathering, "BACKLOG_WAIT", 1e6)
     with replicating(pipeline):
         source.sql("insert into u values (1)")
         eventually(lambda: rows(pipeline, "select * from shop.u") == [(1,)])
