@@ -3,8 +3,7 @@
 import pytest
 
 from cdc_engine.changes import Column, TableSchema
-from cdc_engine.staging import slices
-from cdc_engine.staging import versions as versioning
+from cdc_engine.staging import pending, slices
 from cdc_engine.staging.steps import steps_of
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse import embedded
@@ -15,7 +14,7 @@ from tests.support.projects import rows
 
 def test_a_change_that_is_applied_in_slices_of_keys_gives_every_version(source, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_KEYS", 7)
-    monkeypatch.setattr(versioning, "FEW_BYTES", 0)
+    monkeypatch.setattr(pending, "FEW_BYTES", 0)
     source.sql("create table t (id int primary key, v text); insert into t select generate_series(1, 50), 'a'")
     pipeline = source.project()
     pipeline.snapshot()
@@ -64,10 +63,10 @@ def test_duckdb_keeps_the_order_that_linking_versions_relies_on():
     table = StagedTable("s", TableSchema("t", (), ("k",)), (Column("k", "BIGINT"), Column("v", "VARCHAR")))
     states = """(
         select (hash(i) % 9000)::bigint as k, (hash(i + 7) % 3)::varchar as v, to_timestamp(i // 500) as _valid_from,
+            to_timestamp(0) as _recorded_from, 1 as _batch_id, '' as _position,
             null::varchar as _op, i as _seq, hash(i + 3) % 9 <> 0 as _exists from range(400000) t(i)
     )"""
-    streamed = steps_of(session, table, states)
-    session.keeps_order = False
+    streamed = steps_of(session, table, states, are_few=True)
     partitioned = steps_of(session, table, states)
     assert session.value(f"select count(*) from {streamed}") == session.value(f"select count(*) from {partitioned}") > 0
     assert session.rows(f"from {streamed} except all from {partitioned}") == []

@@ -16,6 +16,8 @@ from cdc_engine.staging.ledger import Batch, Tally
 from cdc_engine.staging.tables import StagedTable
 from cdc_engine.warehouse.adapter import Session
 
+FEW_CHANGES, FEW_BYTES = 20_000, 4 << 20
+
 
 class PendingChanges:
     def __init__(self, session: Session, table: StagedTable) -> None:
@@ -64,7 +66,7 @@ class PendingChanges:
             position = positions[changes.transactions[row]].as_py()
             self._truncations[int(valid_from[row])] = (int(seq[row]), position)
         self._row_changes += len(seq) - len(truncations) - int(is_cascade.sum())
-        self._size += changes.rows.values.get_total_buffer_size()
+        self._size += changes.rows.values.nbytes
         self._only_inserts &= bool((changes.ops == Op.INSERT).all())
         self._has_amends |= bool((changes.ops == Op.AMEND).any())
 
@@ -99,8 +101,8 @@ class PendingChanges:
                 # Reading the table again tells a passing duplicate from one that stays.
                 raise absent.UnknownRow
             if not self._truncations:
-                # Cascades add rows that were never counted.
-                known = versions.Known(self._only_inserts, self._row_changes, 0 if derived else self._size)
+                are_few = self._row_changes <= FEW_CHANGES and self._size <= FEW_BYTES
+                known = versions.Known(self._only_inserts, are_few)
                 return Tally(self._row_changes, apply_changes(session, self.table, changes, batch, known))
             return self._apply_around_truncations(changes, batch)
 

@@ -7,8 +7,6 @@ from cdc_engine.sql import listed
 from cdc_engine.warehouse.adapter import Session
 
 SLICE_KEYS = 200_000
-USUAL_ROW = 200
-"""In bytes. The key of a row that is several times as large counts as several."""
 
 
 def in_slices(session: Session, rows: str, key: Sequence[Column], keys: int, work: Callable[[str], str]) -> str:

@@ -11,22 +11,18 @@ from cdc_engine.changes import Op
 from cdc_engine.sql import BEGINNING, listed, refs, same_key, timestamp
 from cdc_engine.staging.business_time import closing
 from cdc_engine.staging.ledger import UNPUBLISHED, Batch
-from cdc_engine.staging.slices import USUAL_ROW, in_slices
+from cdc_engine.staging.slices import in_slices
 from cdc_engine.staging.steps import STORED, states_of, steps_of
 from cdc_engine.staging.tables import CLOSING, OPENING, StagedTable
 from cdc_engine.warehouse.adapter import Session
-
-FEW_BYTES = 4 << 20
-"""For changes up to this size, a further statement costs more than the sorting that it spares."""
 
 
 class Known(NamedTuple):
     """What can be told of some changes without reading them."""
 
     only_inserts: bool = False
-    rows: int = 0
-    size: int = 0
-    """In bytes. Both are 0 if they are not known."""
+    are_few: bool = False
+    """So that a further statement would cost more than the sorting that it spares."""
 
 
 def add_first(session: Session, table: StagedTable, rows: str) -> int:
@@ -43,13 +39,13 @@ def apply(session: Session, table: StagedTable, changes: str, batch: Batch, know
         return session.run(f"{_into_live(table)} {as_inserts}")
 
     revised, count, new_keys = f"(SELECT {listed(key)} FROM {changes} AS c WHERE _op <> {Op.INSERT})", 0, ""
-    if not 0 < known.size <= FEW_BYTES:
+    if not known.are_few:
         # A key that is only inserted needs no ordering and no comparison, and most keys are such.
         revised, count = session.scratch(f"SELECT DISTINCT * FROM {revised}")
         new_keys = f"{as_inserts} ANTI JOIN {revised} AS r ON {same_key(key, 'c', 'r')} UNION ALL"
         changes = f"(FROM {changes} AS c SEMI JOIN (FROM {revised}) USING ({listed(key)}))"
-        count *= max(1, known.size // (USUAL_ROW * max(known.rows, 1)))
-    steps = in_slices(session, states_of(table, changes, revised, batch), key, count, partial(steps_of, session, table))
+    link = partial(steps_of, session, table, are_few=known.are_few)
+    steps = in_slices(session, states_of(table, changes, revised, batch), key, count, link)
     is_stored = f"{same_key(key, 'l', 's')} AND s._seq = {STORED}"
     # The columns that only the history still has are not among the steps, and must move with their version.
     ending = f"{steps} AS s"

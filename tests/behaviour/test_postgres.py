@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from cdc_engine.staging import versions
+from cdc_engine.staging import pending
 from cdc_postgres import snapshot
 from tests.behaviour.crashes import CrashSuite, assert_recovers, set_all
 from tests.behaviour.crashing import run_until
@@ -92,7 +92,7 @@ class TestLog(LogSuite):
 class TestLogInLargeBatches(LogSuite):
     @pytest.fixture(autouse=True)
     def _no_batch_is_small(self, monkeypatch):
-        monkeypatch.setattr(versions, "FEW_BYTES", 0)
+        monkeypatch.setattr(pending, "FEW_BYTES", 0)
 
 
 class TestSnapshots(SnapshotSuite):

@@ -8,14 +8,13 @@ import duckdb
 import pytest
 
 from benchmarks.harness import Failed, bench
-from benchmarks.workloads import WORKLOADS
-from benchmarks.results import Outcome
-from benchmarks.strategies import measures, plot, strategies
+from benchmarks.strategies import measures, plot
 from benchmarks.strategies.checks import History, check_caught_up
 from benchmarks.strategies.project import Project
 from benchmarks.strategies.sources import PostgresSource
 from benchmarks.strategies.subjects import STRATEGIES
 from benchmarks.strategies.workload import Transaction, Workload
+from benchmarks.workloads import WORKLOADS
 
 pytestmark = [pytest.mark.slow, pytest.mark.duckdb_only]
 
