@@ -1,8 +1,10 @@
 """Finds the connector for a source, and puts the table options around it."""
 
 import re
+import threading
 from dataclasses import replace
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from cdc_engine.config.project import Project
 from cdc_engine.connector import Connector, SourceSpec, TableRequest
@@ -12,6 +14,7 @@ from cdc_engine.shaping.connector import ShapedConnector
 from cdc_engine.shaping.options import Options
 
 _ANY_OTHER = "sqlalchemy"
+_LOADING = threading.RLock()
 
 
 def connect(project: Project, source: str, owner: str, *, by_trigger: bool = False) -> Connector:
@@ -45,7 +48,7 @@ def connector_for(spec: SourceSpec, *, by_trigger: bool = False) -> Connector:
             "Use `capture: timestamp`, `window` or `compare`.",
         )
     url = url.replace(scheme[1], kind, 1) if kind == database else url
-    connector: Connector = available[kind].load()(replace(spec, url=url))
+    connector: Connector = _load(available[kind])(replace(spec, url=url))
     return connector
 
 
@@ -57,5 +60,11 @@ def open_folder(project: Project, source: str) -> Folder:
 
 
 def folder_for(spec: FolderSpec) -> Folder:
-    folder: Folder = entry_points(group="cdc_engine.folders")["files"].load()(spec)
+    folder: Folder = _load(entry_points(group="cdc_engine.folders")["files"])(spec)
     return folder
+
+
+def _load(entry_point: EntryPoint) -> Any:
+    """Threads that import a package and one of its modules at once can find either half made."""
+    with _LOADING:
+        return entry_point.load()

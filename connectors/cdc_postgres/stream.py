@@ -75,11 +75,12 @@ class PostgresStream:
     def read(self) -> ChangeBatch | None:
         with self._server.errors():
             self.keep_alive()
-            data, sizes = (bytearray(), []) if self._arrived else self._gulp()
+            has_enough = self._arrived or self._batcher.is_full
+            data, sizes = (bytearray(), []) if has_enough else self._gulp()
         if sizes:
             self._absorb(np.frombuffer(data, np.uint8), np.array(sizes))
         pause = BACKLOG_PAUSE if self._batcher.is_behind else min(GULP_PAUSE, self._spec.max_wait)
-        if len(sizes) == self._gulp_size or len(data) >= GULP_BYTES:
+        if has_enough or len(sizes) == self._gulp_size or len(data) >= GULP_BYTES:
             pause = 0
         self._decoding = self._decoding or self._decode_if_due()
         if self._decoding:

@@ -101,6 +101,6 @@ def test_dimension_has_our_figures_when_dbt_will_not_run(bench, monkeypatch):
     monkeypatch.setattr("benchmarks.peers.dbt.peer", refuse)
     outcome = outcome_of(dimension(bench, TINY, 1))
 
-    assert outcome.absences == [Absence("dbt", "pip failed.")]
+    assert outcome.absences == [Absence("dbt 1.11.17", "pip failed.")]
     measures = ["time", "models alone", "peak memory", "commit to visible"]
     assert [(figure.subject, figure.measure) for figure in outcome.figures] == [("cdc", each) for each in measures]

@@ -42,7 +42,8 @@ EDGES = {
     pa.null(): [],
 }
 AS_TEXT = {"numeric(65,30)", "char(3)", "timetz", "text[]", "mood", "int4range", "point", "bit(3)"}
-STORED_AS = dict.fromkeys(AS_TEXT, "text") | {"oid": "int8", "json": "jsonb", "price": "numeric"}
+STORED_AS = dict.fromkeys(AS_TEXT, "text") | {"oid": "int8", "json": "jsonb", "price": "numeric", "money": "numeric"}
+SHOWN_AS = {"json": "v::jsonb::text", "numeric": "trim_scale(v)", "char(3)": "concat(v)", "money": "v::numeric::text"}
 TYPE_OF = (
     "select atttypid::regtype::text from pg_attribute where attrelid = '{}'::regclass and attnum > 0 order by attnum"
 )
@@ -82,9 +83,7 @@ def test_every_postgres_type_is_exact_whatever_the_warehouse_s_settings(source, 
             with subtests.test(type_):
                 native = STORED_AS.get(type_, type_)
                 assert ours.execute(f"select pg_typeof(v) = '{native}'::regtype from shop.t{number}").fetchone()[0]
-                shown = {"json": "v::jsonb::text", "numeric": "trim_scale(v)", "char(3)": "concat(v)"}.get(
-                    type_, "v::text"
-                )
+                shown = SHOWN_AS.get(type_, "v::text")
                 query = f"select {shown} from {{}}t{number} order by id"
                 assert ours.execute(query.format("shop.")).fetchall() == theirs.execute(query.format("")).fetchall()
     assert not team.sql("table _cdc.rejects")
