@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from itertools import count
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -75,6 +76,17 @@ def test_a_kill_after_any_step_of_a_batch_loses_and_repeats_nothing(monkeypatch)
     warehouse.close()
 
 
+def freeze_unless_in_metastore(coordinator):
+    """The throwaway catalog rewrites its files in place, so a kill in the midst of that would leave it unreadable."""
+    (java,) = psutil.Process(coordinator._watcher.pid).children()
+    java.suspend()
+    eventually(lambda: java.status() == psutil.STATUS_STOPPED)
+    if any(".trino" in file.path for file in java.open_files()):
+        java.resume()
+        return False
+    return True
+
+
 def test_a_replicator_outlives_its_cluster_and_keeps_a_second_writer_out(source):
     source.sql("create table t (id int primary key, v text); insert into t values (1, 'a')")
     pipeline, cluster = source.project(batch={"max_wait": "1s"}), warehouses.cluster()
@@ -92,6 +104,7 @@ def test_a_replicator_outlives_its_cluster_and_keeps_a_second_writer_out(source)
         earlier = len(committing())
         source.sql("update t set v = 'b'")
         eventually(lambda: len(committing()) > earlier, 120)
+        eventually(lambda: freeze_unless_in_metastore(cluster.coordinator))
         cluster.coordinator.stop()
         source.sql("update t set v = 'c'")
         cluster.coordinator.start()
