@@ -71,7 +71,10 @@ def filled(session: Session, table: StagedTable, changes: str, absences: str, or
         for n, name in ((n, quote(column.name)) for n, column in holed.items())
     )
     joins = " ".join(f"LEFT JOIN {states} AS s{n} ON s{n}._seq = d._donor_{n}" for n in holed)
-    return f"(SELECT c.* REPLACE ({replaced}) FROM {changes} AS c LEFT JOIN {donors} AS d ON d._seq = c._seq {joins})"
+    result, _ = session.scratch(f"""
+        SELECT c.* REPLACE ({replaced}) FROM {changes} AS c LEFT JOIN {donors} AS d ON d._seq = c._seq {joins}
+    """)
+    return result
 
 
 def _origins(session: Session, runs: str) -> str:
