@@ -8,12 +8,6 @@ from markdown_it import MarkdownIt
 from tests.manual.pages import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ANCHORS_TO_COME = {
-    "benchmarks.md": {
-        *("targets", "capture-strategies", "incremental-or-full", "freshness", "draining-a-log", "first-loads"),
-        *("models", "files", "polling", "growth", "trino"),
-    }
-}
 
 
 def tokens(page):
@@ -36,7 +30,7 @@ def anchors(page):
 def resolves(page, link):
     path, _, anchor = link.partition("#")
     target = page.parent / path if path else page
-    return target.exists() and (not anchor or anchor in anchors(target) | ANCHORS_TO_COME.get(target.name, set()))
+    return target.exists() and (not anchor or anchor in anchors(target))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
