@@ -3,11 +3,10 @@
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from benchmarks.replicator import GLANCE, wait_until
+from benchmarks.strategies.background import beside
 from benchmarks.strategies.project import Project
 from benchmarks.strategies.sources import Source
 from benchmarks.strategies.workload import Transaction, Workload
@@ -47,21 +46,9 @@ class Reader:
 
         wait_until(is_visible, f"A change did not reach the warehouse by {self._project.strategy.name}")
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def watch() -> None:
-            while not done.wait(GLANCE):
-                self.look()
-
-        with ThreadPoolExecutor(1) as pool:
-            watcher = pool.submit(watch)
-            try:
-                yield
-            finally:
-                done.set()
-                watcher.result()
+    def watch(self, done: threading.Event) -> None:
+        while not done.wait(GLANCE):
+            self.look()
 
 
 def write_a_row(source: Source, workload: Workload) -> Transaction:
@@ -76,7 +63,7 @@ def write_a_row(source: Source, workload: Workload) -> Transaction:
 def latencies(project: Project, workload: Workload, seconds: float) -> Sequence[float]:
     """Of each insert and update whose row outlives the load, from its commit's return to the reader's answer."""
     reader, commits = Reader(project), list[tuple[Transaction, float]]()
-    with reader.watching(), project.source.application() as commit:
+    with beside(reader.watch), project.source.application() as commit:
         started = time.perf_counter()
         for number in range(round(seconds * STEADY_RATE)):
             time.sleep(max(0, started + number / STEADY_RATE - time.perf_counter()))

@@ -4,7 +4,6 @@ import itertools
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ import yaml
 
 from benchmarks.harness import Run
 from benchmarks.replicator import GLANCE, replicating
+from benchmarks.strategies.background import beside
 from benchmarks.strategies.sources import PostgresSource, Source
 from benchmarks.strategies.subjects import POLL_SECONDS, Strategy
 from cdc_engine import Pipeline
@@ -47,29 +47,17 @@ class Project:
     def running(self) -> Iterator[psutil.Process]:
         with (
             replicating(self.bench.folder) as replicator,
-            self._exporting() if self.strategy.by_file else nullcontext(),
+            beside(self._keep_exporting) if self.strategy.by_file else nullcontext(),
         ):
             yield replicator.process
 
-    @contextmanager
-    def _exporting(self) -> Iterator[None]:
+    def _keep_exporting(self, done: threading.Event) -> None:
         """On the schedule of a poll: the pause starts when the last file has been loaded."""
-        done = threading.Event()
-
-        def export_until_done() -> None:
-            while not done.is_set():
-                path = self._export()
-                while path.exists() and not done.wait(GLANCE):
-                    pass
-                done.wait(POLL_SECONDS)
-
-        with ThreadPoolExecutor(1) as pool:
-            exports = pool.submit(export_until_done)
-            try:
-                yield
-            finally:
-                done.set()
-                exports.result()
+        while not done.is_set():
+            path = self._export()
+            while path.exists() and not done.wait(GLANCE):
+                pass
+            done.wait(POLL_SECONDS)
 
     def _export(self) -> Path:
         assert isinstance(self.source, PostgresSource)

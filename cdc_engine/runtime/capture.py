@@ -281,7 +281,7 @@ class Capture:
 
     def _batches(self, stream: Stream) -> Iterator[ChangeBatch | None]:
         # A trigger's log gives no more until a batch is acknowledged, so waiting for the next would be in vain.
-        return _batches(stream) if self.feed.by_trigger else gathered(_batches(stream))
+        return _reads(stream) if self.feed.by_trigger else gathered(_reads(stream))
 
     def _note_news(self, batch: ChangeBatch | None) -> None:
         """A stream makes its idle batches by our own clock, so one that repeats the last is no sign of the source."""
@@ -320,6 +320,6 @@ class Capture:
         self._unreported, self._reported_at = 0, time.monotonic()
 
 
-def _batches(stream: Stream) -> Iterator[ChangeBatch | None]:
+def _reads(stream: Stream) -> Iterator[ChangeBatch | None]:
     while not stream.finished:
         yield stream.read()
